@@ -1,0 +1,1 @@
+"""The hardware, in Amaranth, and in `spec` its contract with the software. Internal."""

@@ -1,0 +1,1 @@
+"""The contract between hardware, golden model and driver. Holds no HDL."""

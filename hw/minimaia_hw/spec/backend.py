@@ -1,0 +1,23 @@
+"""All that the driver sees of a device."""
+
+from typing import Protocol
+
+
+class Backend(Protocol):
+    timed: bool
+    """Whether the cycle counters mean anything."""
+
+    def read_register(self, address: int) -> int: ...
+
+    def write_register(self, address: int, value: int) -> None: ...
+
+    def read_memory(self, address: int, size: int) -> bytes:
+        """Read device memory, taking no cycles."""
+
+    def write_memory(self, address: int, data: bytes) -> None:
+        """Write device memory, taking no cycles."""
+
+    def wait(self, cycles: int) -> None:
+        """Let the device run until `irq` is high, or for about `cycles` cycles, whichever is first."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,98 @@
+"""The one configuration from which every size follows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+
+from .errors import ConfigError
+
+RUN = 16
+"""Multipliers in a tensor cell, and so the products that are summed before each rounding."""
+VECTOR_WIDTH = 16
+"""Columns that a vector instruction covers, whatever the number of lanes."""
+ACCUMULATOR_ROWS = 1024
+"""FP32 accumulators under each column of the tensor unit."""
+SEMAPHORES = 64
+
+_CHOICES: dict[str, Sequence[int]] = {
+    "mesh_rows": (1,),
+    "mesh_cols": (1,),
+    "tensor_rows": (1, 2, 4),
+    "tensor_cols": (1, 2, 4, 8, 16),
+    "vector_lanes": (1, 2, 4, 8, 16),
+    "sram_kib": range(32, 1025),
+    "sram_banks": (1, 2, 4, 8, 16),
+    "memory_bytes_per_cycle": range(1, 129),
+    "memory_latency": range(1, 10_001),
+    "memory_mib": range(1, 4097),
+}
+
+
+def _describe(choices: Sequence[int]) -> str:
+    if isinstance(choices, range):
+        return f"a whole number from {choices[0]} to {choices[-1]}"
+    *others, last = map(str, choices)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """The sizes of a device. The defaults are the `tile` preset.
+
+    Each field is a section and a key of the configuration file: `tensor_rows` is `rows` in `[tensor]`.
+    """
+
+    mesh_rows: int = 1
+    mesh_cols: int = 1
+    tensor_rows: int = 2
+    tensor_cols: int = 8
+    vector_lanes: int = 8
+    sram_kib: int = 256
+    sram_banks: int = 8
+    sram_ecc: bool = False
+    memory_bytes_per_cycle: int = 16
+    memory_latency: int = 40
+    memory_mib: int = 1024
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            value = getattr(self, name)
+            if type(value) is not int or value not in choices:
+                raise ConfigError(f"{name.replace('_', '.', 1)} must be {_describe(choices)}, not {value!r}")
+        if self.sram_ecc is not False:
+            raise ConfigError(f"sram.ecc must be false, not {self.sram_ecc!r}: this release has no ECC")
+
+    @property
+    def tiles(self) -> int:
+        return self.mesh_rows * self.mesh_cols
+
+    @property
+    def macs_per_cycle(self) -> int:
+        """The peak of the whole device."""
+        return self.tiles * self.tensor_rows * self.tensor_cols * RUN
+
+    @property
+    def sram_bytes(self) -> int:
+        """The SRAM of one tile."""
+        return self.sram_kib * 1024
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.memory_mib << 20
+
+    @property
+    def word_bytes(self) -> int:
+        """The width of an SRAM word, a NoC link and the memory port: enough to feed both units."""
+        return min(64, max(8, 4 * self.vector_lanes, 2 * self.tensor_rows * self.tensor_cols))
+
+
+def hardware_only(config: Config) -> Config:
+    """`config` with its run-time settings at their defaults: equal results share one build."""
+    return replace(config, **{f.name: f.default for f in fields(Config) if f.name.startswith("memory_")})  # type: ignore[arg-type]
+
+
+PRESETS = {
+    "tile": Config(),
+    "fpga": Config(
+        tensor_rows=1, tensor_cols=4, vector_lanes=2, sram_kib=64, sram_banks=2, memory_bytes_per_cycle=8
+    ),
+}

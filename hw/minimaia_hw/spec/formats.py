@@ -1,0 +1,80 @@
+"""Number formats and how they are stored.
+
+A row of a tensor is a sequence of blocks, with no padding between them. A plain format's block is one
+little-endian element. An MX block is its scale byte (E8M0), then for `mx9`, `mx6` and `mx4` a byte of
+microexponents (bit i belongs to elements 2i and 2i + 1), then its elements, packed from the low bits
+up. An element's top bit is its sign.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class Kind(Enum):
+    FLOAT = auto()
+    INT = auto()
+    MX_FLOAT = auto()
+    MX_INT = auto()
+    MICROEXPONENT = auto()
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    code: int
+    """How commands name it."""
+    kind: Kind
+    element_bits: int
+    exponent_bits: int = 0
+    emax: int = 0
+    """A block's scale is 2 ** (floor(log2 max|x|) - emax)."""
+    max_code: int = 0
+    """The largest finite magnitude of an MX element, as its bits. Codes above it are infinite or NaN."""
+
+    @property
+    def is_mx(self) -> bool:
+        return self.kind not in (Kind.FLOAT, Kind.INT)
+
+    @property
+    def block(self) -> int:
+        """Elements in a block."""
+        return 16 if self.kind is Kind.MICROEXPONENT else 32 if self.is_mx else 1
+
+    @property
+    def header_bytes(self) -> int:
+        return 2 if self.kind is Kind.MICROEXPONENT else int(self.is_mx)
+
+    @property
+    def block_bytes(self) -> int:
+        return self.header_bytes + self.block * self.element_bits // 8
+
+    def row_bytes(self, elements: int) -> int:
+        """The bytes that a row takes, with its last block whole."""
+        return -(-elements // self.block) * self.block_bytes
+
+
+F32 = Format("f32", 0, Kind.FLOAT, 32, exponent_bits=8)
+BF16 = Format("bf16", 1, Kind.FLOAT, 16, exponent_bits=8)
+I32 = Format("i32", 2, Kind.INT, 32)
+
+FORMATS = {
+    format.name: format
+    for format in (
+        F32,
+        BF16,
+        I32,
+        Format("mx9", 3, Kind.MICROEXPONENT, 8, max_code=0x7F),
+        Format("mx6", 4, Kind.MICROEXPONENT, 5, max_code=0xF),
+        Format("mx4", 5, Kind.MICROEXPONENT, 3, max_code=0x3),
+        Format("mxint8", 6, Kind.MX_INT, 8, max_code=0x7F),
+        Format("mxfp8_e4m3", 7, Kind.MX_FLOAT, 8, exponent_bits=4, emax=8, max_code=0x7E),
+        Format("mxfp8_e5m2", 8, Kind.MX_FLOAT, 8, exponent_bits=5, emax=15, max_code=0x7B),
+        Format("mxfp6_e2m3", 9, Kind.MX_FLOAT, 6, exponent_bits=2, emax=2, max_code=0x1F),
+        Format("mxfp6_e3m2", 10, Kind.MX_FLOAT, 6, exponent_bits=3, emax=4, max_code=0x1F),
+        Format("mxfp4", 11, Kind.MX_FLOAT, 4, exponent_bits=2, emax=2, max_code=0x7),
+    )
+}
+BY_CODE = {format.code: format for format in FORMATS.values()}
+
+CANONICAL_NAN = 0x7FC0_0000
+"""The FP32 NaN that all arithmetic gives. Its top half is the BF16 one."""

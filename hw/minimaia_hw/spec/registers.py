@@ -1,0 +1,145 @@
+"""The registers behind the AXI4-Lite port. All are 32 bits; an address with no register reads as zero."""
+
+from dataclasses import dataclass
+from enum import IntEnum, IntFlag
+from typing import NamedTuple
+
+from .bitfields import bits, pack
+from .commands import Engine
+from .config import Config
+
+ADDRESS_BITS = 17
+MAGIC = 0x4D41_4941
+VERSION = 1
+"""Of the registers, the commands and the vector ISA together."""
+PAGE_BYTES = 4096
+COUNT_BITS = 16
+"""Doorbells and completion counts wrap at this width."""
+COUNTER_BITS = 48
+MAX_RING_LOG2 = 14
+DEFAULT_WATCHDOG = 50_000
+
+TILE_STRIDE = 0x1000
+QUEUE_BASE = 0x100
+QUEUE_STRIDE = 0x40
+SEMAPHORE_BASE = 0x400
+
+
+class Register(NamedTuple):
+    offset: int
+    access: str
+    """`r`, `w`, `rw`, or `counter`: read-only, with its high word at the next address."""
+    doc: str
+
+
+class Status(IntFlag):
+    IDLE = 1
+    """Every command that a doorbell announced is complete."""
+    STALLED = 2
+    """Work is left, and all of it waits for semaphores: only the host can change that."""
+    FAULT = 4
+    """A queue has latched a fault. No further command starts."""
+    RESETTING = 8
+
+
+class Fault(IntEnum):
+    NONE = 0
+    BAD_COMMAND = 1
+    BAD_INSTRUCTION = 2
+    SRAM_RANGE = 3
+    MEMORY_RANGE = 4
+    BAD_INDEX = 5
+    BUS_ERROR = 6
+    BUS_TIMEOUT = 7
+    OVERFLOW = 8
+    NO_PROGRESS = 9
+
+
+FAULTS = {
+    Fault.BAD_COMMAND: ("the command is corrupt, or not valid for this engine", None),
+    Fault.BAD_INSTRUCTION: ("the vector program holds an unknown operation", "instruction"),
+    Fault.SRAM_RANGE: ("an access lies outside SRAM", "SRAM address"),
+    Fault.MEMORY_RANGE: ("an access lies outside device memory", "memory address"),
+    Fault.BAD_INDEX: ("a row index is out of range", "index"),
+    Fault.BUS_ERROR: ("device memory answered with a bus error", "memory address"),
+    Fault.BUS_TIMEOUT: ("device memory did not answer", "memory address"),
+    Fault.OVERFLOW: ("a signal would take a semaphore past 65535", "semaphore"),
+    Fault.NO_PROGRESS: ("the engine made no progress", None),
+}
+"""What each fault means, and what its `FAULT_DETAIL` holds."""
+
+
+@dataclass(frozen=True, slots=True)
+class Geometry:
+    """The `GEOMETRY` register."""
+
+    mesh_rows: int = bits(3, "Rows of tiles")
+    mesh_cols: int = bits(3, "Columns of tiles")
+    tensor_rows: int = bits(5, "Rows of cells")
+    tensor_cols: int = bits(5, "Columns of cells")
+    vector_lanes: int = bits(5, "FP32 lanes")
+    sram_banks: int = bits(5, "SRAM banks")
+    sram_ecc: int = bits(1, "SRAM has ECC")
+
+
+def geometry(config: Config) -> int:
+    return pack(Geometry(**{name: getattr(config, name) for name in Geometry.__dataclass_fields__}))
+
+
+class Hub:
+    """The hub's registers, at their offsets. A soft reset leaves them alone."""
+
+    ID = Register(0x00, "r", f"0x{MAGIC:08X}")
+    VERSION = Register(0x04, "r", f"The version of this reference: {VERSION}")
+    GEOMETRY = Register(0x08, "r", "The sizes that the hardware was built with")
+    SRAM_KIB = Register(0x0C, "r", "The SRAM of one tile")
+    RESET = Register(0x10, "w", "1 starts a soft reset, which ends when `STATUS` clears its bit 3")
+    STATUS = Register(0x14, "r", "Bit 0 idle, 1 stalled on semaphores, 2 fault, 3 resetting")
+    IRQ_ENABLE = Register(0x18, "rw", "`irq` is high while `STATUS` and this have a bit in common")
+    WATCHDOG = Register(
+        0x1C, "rw", f"Cycles without progress before a fault; 24 bits, {DEFAULT_WATCHDOG} at first"
+    )
+    MEMORY_PAGES = Register(0x20, "rw", "The size of device memory in units of 4 KiB; 4 GiB at first")
+    CYCLES = Register(0x40, "counter", "Cycles in which the device was not idle")
+    BYTES_READ = Register(0x48, "counter", "Whole beats at the memory port, command fetch included")
+    BYTES_WRITTEN = Register(0x50, "counter", "Whole beats at the memory port")
+
+
+class Tile:
+    """A tile's registers, from 0x1000 * (tile + 1). A soft reset leaves them alone."""
+
+    MACS = Register(0x00, "counter", "Useful multiply-accumulates: masked ones do not count")
+    COMMANDS = Register(0x08, "counter", "Completed commands")
+    BANK_CONFLICTS = Register(0x10, "counter", "Cycles in which an SRAM port had to wait")
+
+
+class Queue:
+    """A queue's registers, from 0x100 + 0x40 * engine in its tile. A soft reset spares only the counter."""
+
+    RING_BASE = Register(0x00, "rw", "The ring's address in device memory; a multiple of 64")
+    RING_LOG2 = Register(0x04, "rw", f"The ring holds 2^n commands; n is at most {MAX_RING_LOG2}")
+    DOORBELL = Register(0x08, "rw", "Commands written so far, mod 2^16. Command i is in slot i mod 2^n")
+    COMPLETED = Register(0x0C, "r", "Commands complete so far, mod 2^16. Their slots are free")
+    FAULT_CAUSE = Register(0x10, "r", "The queue's first fault, or 0")
+    FAULT_COMMAND = Register(0x14, "r", "The number of the command at fault, mod 2^16")
+    FAULT_DETAIL = Register(0x18, "r", "An address or number, by cause")
+    BUSY_CYCLES = Register(
+        0x20, "counter", "Cycles in which the engine held a command that had passed its waits"
+    )
+
+
+def registers_of(block: type) -> dict[str, Register]:
+    return {name: value for name, value in vars(block).items() if isinstance(value, Register)}
+
+
+def tile_address(tile: int, register: Register) -> int:
+    return TILE_STRIDE * (tile + 1) + register.offset
+
+
+def queue_address(tile: int, engine: Engine, register: Register) -> int:
+    return tile_address(tile, register) + QUEUE_BASE + QUEUE_STRIDE * engine
+
+
+def semaphore_address(tile: int, semaphore: int) -> int:
+    """Semaphores can be read and written at any time. A soft reset clears them."""
+    return TILE_STRIDE * (tile + 1) + SEMAPHORE_BASE + 4 * semaphore

@@ -1,0 +1,1 @@
+"""The simulators: a numpy golden model, and the Verilated RTL. Internal."""
