@@ -1,0 +1,6 @@
+"""The numpy statement of the device's arithmetic, and the untimed model built on it."""
+
+from .model import ModelBackend
+from .races import Race
+
+__all__ = ["ModelBackend", "Race"]

@@ -1,0 +1,165 @@
+"""Between FP32 values and the bytes of each format, a row at a time along the last axis."""
+
+from functools import cache
+
+import numpy as np
+
+from minimaia_hw.spec.formats import BF16, CANONICAL_NAN, I32, Format, Kind
+
+_NAN_SCALE = 0xFF
+_CHUNK_BLOCKS = 2048  # The temporaries of so many blocks stay in the cache.
+
+
+def round_to_bf16(bits: np.ndarray) -> np.ndarray:
+    """FP32 bits to BF16 bits: to nearest even, with subnormals kept and one NaN."""
+    rounded = ((bits + (bits >> 16 & 1) + np.uint32(0x7FFF)) >> 16).astype(np.uint16)
+    rounded[np.isnan(bits.view(np.float32))] = CANONICAL_NAN >> 16
+    return rounded
+
+
+def encode(values: np.ndarray, format: Format) -> np.ndarray:
+    """float32 (int32 for `i32`) [..., count] to uint8 [..., row bytes]."""
+    values = np.ascontiguousarray(values, "<i4" if format == I32 else "<f4")
+    if format == BF16:
+        return round_to_bf16(values.view(np.uint32)).view(np.uint8)
+    if not format.is_mx:
+        return values.copy().view(np.uint8)
+
+    *rows, count = values.shape
+    if padding := -count % format.block:
+        values = np.concatenate([values, np.zeros((*rows, padding), np.float32)], axis=-1)
+    blocks = values.reshape(-1, format.block)
+    raw = np.empty((len(blocks), format.block_bytes), np.uint8)
+    for start in range(0, len(blocks), _CHUNK_BLOCKS):
+        chunk = slice(start, start + _CHUNK_BLOCKS)
+        _encode_blocks(blocks[chunk], format, raw[chunk])
+    return raw.reshape(*rows, format.row_bytes(count))
+
+
+def decode(raw: np.ndarray, format: Format, count: int) -> np.ndarray:
+    """uint8 [..., row bytes] to float32 (int32 for `i32`) [..., count], exactly."""
+    raw = raw[..., : format.row_bytes(count)]
+    if format == BF16:
+        halves = np.ascontiguousarray(raw).view("<u2")
+        widened: np.ndarray = np.left_shift(halves, 16, dtype=np.uint32)
+        return widened.view(np.float32)
+    if not format.is_mx:
+        return np.array(raw, order="C").view("<i4" if format == I32 else "<f4")
+
+    blocks = raw.reshape(-1, format.block_bytes)
+    values = np.empty((len(blocks), format.block), np.float32)
+    for start in range(0, len(blocks), _CHUNK_BLOCKS):
+        chunk = slice(start, start + _CHUNK_BLOCKS)
+        _value_table(format).take(_table_indices(blocks[chunk], format), out=values[chunk], mode="wrap")
+    return values.reshape(*raw.shape[:-1], count + -count % format.block)[..., :count]
+
+
+def _power_of_two(exponent: np.ndarray) -> np.ndarray:
+    power: np.ndarray = np.ldexp(np.float32(1), exponent)
+    return power
+
+
+def _float_layout(format: Format) -> tuple[int, int]:
+    """The fraction bits of a floating MX element, and the exponent of its smallest normal number."""
+    return format.element_bits - 1 - format.exponent_bits, 2 - (1 << format.exponent_bits - 1)
+
+
+def _encode_blocks(blocks: np.ndarray, format: Format, raw: np.ndarray) -> None:
+    # A block to a column, so that numpy's inner loops are long.
+    bits = np.ascontiguousarray(blocks.T).view(np.int32)
+    magnitude = bits & 0x7FFF_FFFF
+    top = magnitude.max(axis=0) >> 23
+    special = top == 0xFF
+    magnitude[:, special] = 0
+    scale = np.maximum(top - format.emax, 0)
+    # Exact, except for values so small that they round to zero anyway.
+    scaled = magnitude.view(np.float32) * _power_of_two(127 - scale)
+
+    if format.kind is Kind.MX_INT:
+        signed = np.copysign(scaled * 64, bits.view(np.float32))
+        codes = np.minimum(np.rint(signed), format.max_code).astype(np.int8).view(np.uint8)
+    else:
+        if format.kind is Kind.MICROEXPONENT:
+            small = np.maximum(scaled[0::2], scaled[1::2]) < 1
+            raw[:, 1] = np.packbits(small, axis=0, bitorder="little")[0]
+            per_unit = (small + np.float32(1)) * (1 << format.element_bits - 2)
+            steps = np.rint(scaled * per_unit.repeat(2, axis=0))
+        else:
+            fraction_bits, emin = _float_layout(format)
+            field = np.maximum(scaled.view(np.int32) >> 23, 127 + emin)
+            per_unit = (254 + fraction_bits - field << 23).view(np.float32)
+            # The hidden bit, and a carry out of the fraction, both add one to the exponent.
+            steps = np.rint(scaled * per_unit).astype(np.int32) + (field - (127 + emin) << fraction_bits)
+        codes = np.minimum(steps, format.max_code).astype(np.uint8)
+        codes |= (bits < 0) * np.uint8(1 << format.element_bits - 1)
+
+    raw[:, 0] = scale
+    raw[:, format.header_bytes :] = _pack(codes, format.element_bits).T
+    raw[special] = [_NAN_SCALE] + [0] * (format.block_bytes - 1)
+
+
+def _pack(codes: np.ndarray, width: int) -> np.ndarray:
+    """Codes [block, n] to bytes [bytes, n]."""
+    if width == 8:
+        return codes
+    packed = np.zeros((len(codes) * width // 8, codes.shape[1]), np.uint8)
+    for index, code in enumerate(codes):
+        byte, shift = divmod(index * width, 8)
+        packed[byte] |= code << shift
+        if shift + width > 8:
+            packed[byte + 1] |= code >> 8 - shift
+    return packed
+
+
+def _unpack(packed: np.ndarray, width: int) -> np.ndarray:
+    """Bytes [n, bytes] to codes [n, block]."""
+    if width == 8:
+        return packed
+    # Eight elements take `width` bytes.
+    groups = np.ascontiguousarray(packed.reshape(-1, width).T)
+    codes = np.empty((groups.shape[1], 8), np.uint8)
+    for index in range(8):
+        byte, shift = divmod(index * width, 8)
+        code = groups[byte] >> shift
+        if shift + width > 8:
+            code |= groups[byte + 1] << 8 - shift
+        codes[:, index] = code & (1 << width) - 1
+    return codes.reshape(len(packed), -1)
+
+
+_MICROEXPONENTS = ((np.arange(256)[:, None] >> np.arange(16) // 2 & 1) << 8).astype(np.uint32)
+
+
+def _table_indices(blocks: np.ndarray, format: Format) -> np.ndarray:
+    indices = _unpack(blocks[:, format.header_bytes :], format.element_bits).astype(np.uint32)
+    indices |= (blocks[:, 0].astype(np.uint32) << 9).repeat(format.block).reshape(indices.shape)
+    if format.kind is Kind.MICROEXPONENT:
+        indices |= _MICROEXPONENTS.take(blocks[:, 1], axis=0)
+    return indices
+
+
+def _element_values(format: Format) -> np.ndarray:
+    """What each byte means as an element under a scale of 1."""
+    codes = np.arange(256)
+    if format.kind is Kind.MX_INT:
+        return codes.astype(np.int8) / 64
+    negative, code = np.divmod(codes, 1 << format.element_bits - 1)
+    if format.kind is Kind.MICROEXPONENT:
+        values = code / (1 << format.element_bits - 2)
+    else:
+        fraction_bits, emin = _float_layout(format)
+        field, fraction = np.divmod(code, 1 << fraction_bits)
+        values = (fraction / (1 << fraction_bits) + (field > 0)) * 2.0 ** (np.maximum(field - 1, 0) + emin)
+        values = np.where(code <= format.max_code, values, np.where(fraction == 0, np.inf, np.nan))
+    return np.where(negative, -values, values)
+
+
+@cache
+def _value_table(format: Format) -> np.ndarray:
+    """Every value, at scale << 9 | microexponent << 8 | code."""
+    exponents = np.arange(256)[:, None, None] - 127 - np.arange(2)[:, None]
+    with np.errstate(over="ignore"):
+        table: np.ndarray = np.ldexp(_element_values(format), exponents).astype(np.float32)
+    table[_NAN_SCALE] = np.nan
+    table.view(np.uint32)[np.isnan(table)] = CANONICAL_NAN
+    return table.ravel()

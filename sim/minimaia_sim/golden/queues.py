@@ -1,0 +1,130 @@
+"""One engine's queue: its registers, and the commands fetched from its ring."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from minimaia_hw.spec import commands
+from minimaia_hw.spec.commands import COMMAND_BYTES, ENGINE_OPCODES, Body, Engine, Signal, Wait, WaitMode
+from minimaia_hw.spec.registers import COUNT_BITS, Fault, Queue
+
+from .spaces import CommandFault, require
+from .tile import Tile
+
+WRAP = 1 << COUNT_BITS
+SEMAPHORE_WRAP = 1 << 16
+
+
+class Command(NamedTuple):
+    """A fetched command, with only its live waits and signals."""
+
+    body: Body | CommandFault
+    """The fault, if it is not fit to run. That is latched when its turn comes."""
+    waits: tuple[Wait, ...] = ()
+    signals: tuple[Signal, ...] = ()
+    overlap: bool = False
+
+
+def surplus(wait: Wait, value: int) -> int:
+    """How far a semaphore's `value` is past what `wait` needs; negative if it falls short."""
+    if wait.mode == WaitMode.CONSUME:
+        return value - wait.amount
+    return (value - wait.amount + SEMAPHORE_WRAP // 2) % SEMAPHORE_WRAP - SEMAPHORE_WRAP // 2
+
+
+class CommandQueue:
+    """Commands are numbered from 0 at a reset, and only the registers wrap."""
+
+    def __init__(self, tile_number: int, tile: Tile, engine: Engine) -> None:
+        self.tile_number = tile_number
+        self.tile = tile
+        self.engine = engine
+        self.index = tile_number * len(Engine) + engine
+        self.ring_base = 0
+        self.ring_log2 = 0
+        self.announced = 0
+        self.completed = 0
+        self.fetched: deque[Command] = deque()
+        """From the first incomplete command on."""
+        self.running: Iterator[int] | None = None
+        """The rest of the first command's work, once it has passed its waits."""
+        self.fault: CommandFault | None = None
+
+    def read_register(self, offset: int) -> int:
+        values = {
+            Queue.RING_BASE.offset: self.ring_base,
+            Queue.RING_LOG2.offset: self.ring_log2,
+            Queue.DOORBELL.offset: self.announced % WRAP,
+            Queue.COMPLETED.offset: self.completed % WRAP,
+        }
+        if self.fault:
+            values[Queue.FAULT_CAUSE.offset] = int(self.fault.cause)
+            values[Queue.FAULT_COMMAND.offset] = self.completed % WRAP
+            values[Queue.FAULT_DETAIL.offset] = self.fault.detail % 2**32
+        return values.get(offset, 0)
+
+    def write_register(self, offset: int, value: int) -> None:
+        if offset == Queue.RING_BASE.offset:
+            self.ring_base = value & -COMMAND_BYTES
+        elif offset == Queue.RING_LOG2.offset:
+            self.ring_log2 = value & 0xF
+        elif offset == Queue.DOORBELL.offset:
+            self.announced += (value - self.announced) % WRAP
+
+    @property
+    def unfetched(self) -> int:
+        return self.announced - self.completed - len(self.fetched)
+
+    def fetch(self) -> Command:
+        slot = (self.completed + len(self.fetched)) % (1 << self.ring_log2)
+        try:
+            command = self._decode(
+                self.tile.memory.fetch(self.ring_base + slot * COMMAND_BYTES, COMMAND_BYTES)
+            )
+        except CommandFault as fault:
+            command = Command(fault)
+        self.fetched.append(command)
+        return command
+
+    def _decode(self, raw: bytes) -> Command:
+        header, body = commands.decode(raw)
+        if body is None:
+            raise CommandFault(Fault.BAD_COMMAND)
+        waits = tuple(wait for wait in header.waits if wait.mode != WaitMode.NONE)
+        require(header.opcode in ENGINE_OPCODES[self.engine])
+        require(all(wait.mode in (WaitMode.CONSUME, WaitMode.REACH) for wait in waits))
+        require(len({wait.semaphore for wait in waits}) == len(waits))
+        require(all(signal.nodes == signal.chip == 0 for signal in header.signals))
+        self.tile.check(self.engine, body)
+        return Command(body, waits, tuple(s for s in header.signals if s.amount), bool(header.overlap))
+
+    @property
+    def ready(self) -> bool:
+        """Whether it has something to do that no semaphore holds up."""
+        if not self.fetched:
+            return self.unfetched > 0
+        values = self.tile.semaphores
+        return bool(self.running) or all(surplus(w, values[w.semaphore]) >= 0 for w in self.fetched[0].waits)
+
+    def start(self) -> Iterator[int]:
+        """Take the first command's waits."""
+        command = self.fetched[0]
+        if isinstance(command.body, CommandFault):
+            raise command.body
+        for wait in command.waits:
+            if wait.mode == WaitMode.CONSUME:
+                self.tile.semaphores[wait.semaphore] -= wait.amount
+        self.running = self.tile.run(self.engine, command.body)
+        return self.running
+
+    def finish(self) -> None:
+        """Send the first command's signals and retire it."""
+        for signal in self.fetched[0].signals:
+            value = self.tile.semaphores[signal.semaphore] + signal.amount
+            if value >= SEMAPHORE_WRAP and not signal.wrap:
+                raise CommandFault(Fault.OVERFLOW, signal.semaphore)
+            self.tile.semaphores[signal.semaphore] = value % SEMAPHORE_WRAP
+        self.fetched.popleft()
+        self.running = None
+        self.completed += 1
+        self.tile.commands += 1

@@ -1,0 +1,81 @@
+"""The state of one tile's engines, and what the body of each command does to it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from minimaia_hw.spec.commands import MAX_BLOCK, Body, Dma, Engine, LoadProgram, Matmul, Vector
+from minimaia_hw.spec.config import ACCUMULATOR_ROWS, SEMAPHORES, Config
+from minimaia_hw.spec.formats import BF16, BY_CODE, F32, I32
+from minimaia_hw.spec.isa import INSTRUCTION_BYTES, PROGRAM_WORDS
+
+from . import codec, dma, interpreter, tensor
+from .spaces import Memory, Sram, require
+
+_CHUNK_K = 2048
+
+
+class Tile:
+    def __init__(self, config: Config, memory: Memory) -> None:
+        self.config = config
+        self.memory = memory
+        self.sram = Sram(config)
+        self.accumulators = np.full((ACCUMULATOR_ROWS, config.tensor_cols), np.nan, np.float32)
+        self.instructions = [0] * PROGRAM_WORDS
+        self.semaphores = [0] * SEMAPHORES
+        self.macs = 0
+        self.commands = 0
+
+    def check(self, engine: Engine, body: Body) -> None:
+        """Fault if a field is outside what the reference allows."""
+        match body:
+            case Dma():
+                dma.check(body, engine == Engine.DMA_IN)
+            case Matmul():
+                require(1 <= body.m <= MAX_BLOCK and 1 <= body.n <= MAX_BLOCK and body.k)
+                require(all(BY_CODE.get(code, I32) != I32 for code in (body.a_format, body.b_format)))
+                require(body.accumulator + -(-body.n // self.config.tensor_cols) * body.m <= ACCUMULATOR_ROWS)
+            case Vector():
+                interpreter.check(body)
+            case LoadProgram():
+                require(1 <= body.count <= PROGRAM_WORDS - body.start)
+
+    def run(self, engine: Engine, body: Body) -> Iterator[int]:
+        """Carry out a valid body piece by piece, yielding about the cycles that each piece would take."""
+        match body:
+            case Dma():
+                yield from dma.run(body, engine == Engine.DMA_IN, self.memory, self.sram)
+            case Matmul():
+                yield from self._matmul(body)
+            case Vector():
+                yield from interpreter.run(body, self.instructions, self.sram)
+            case LoadProgram():
+                raw = self.sram.read(np.array([body.address]), body.count * INSTRUCTION_BYTES)
+                self.instructions[body.start : body.start + body.count] = raw[0].view("<u8").tolist()
+
+    def _matmul(self, body: Matmul) -> Iterator[int]:
+        m, n, cols = body.m, body.n, self.config.tensor_cols
+        held = self.accumulators[body.accumulator :][: -(-n // cols) * m].reshape(-1, m, cols).swapaxes(0, 1)
+        if body.first:
+            held[:] = 0
+        sums = held.reshape(m, -1)
+        for start in range(0, body.k, _CHUNK_K):
+            count = min(_CHUNK_K, body.k - start)
+            a = self._operand(body.a_format, body.a_address + body.a_stride * np.arange(m), start, count)
+            b = self._operand(body.b_format, body.b_address + body.b_stride * np.arange(n), start, count)
+            tensor.accumulate(a, b, sums[:, :n])
+            yield max(m, 8) * n * count // 256
+        held[:] = sums.reshape(held.shape)
+        if body.last:
+            self.sram.write(body.c_address + body.c_stride * np.arange(m), codec.encode(sums[:, :n], F32))
+        self.macs += m * n * body.k
+
+    def _operand(self, format_code: int, rows: np.ndarray, start: int, count: int) -> np.ndarray:
+        """Elements `start` onwards of each row, as BF16 bits."""
+        format = BY_CODE[format_code]
+        raw = self.sram.read(rows + format.row_bytes(start), format.row_bytes(count))
+        if format == BF16:
+            return raw.view("<u2")
+        bits = codec.decode(raw, format, count).view(np.uint32)
+        # An MX value that does not fit BF16 is subnormal, and is flushed anyway.
+        return (bits >> 16).astype(np.uint16) if format.is_mx else codec.round_to_bf16(bits)
