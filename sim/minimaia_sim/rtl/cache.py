@@ -19,7 +19,8 @@ import platformdirs
 
 from minimaia_hw.spec.errors import ToolchainError
 
-_LOCK = ".lock"
+_LOCK = ".minimaia-lock"
+_TRASH = ".minimaia-trash"
 
 
 def cache_directory() -> Path:
@@ -104,7 +105,10 @@ class Cache:
 
     def _evict(self) -> None:
         with self._exclusive():
-            entries = [path for path in self.root.iterdir() if path.is_dir()]
+            for trash in self.root.glob(f"*{_TRASH}"):
+                shutil.rmtree(trash, ignore_errors=True)
+            # Only what has a lock file is ours: the user may have named a directory that holds more.
+            entries = [lock.parent for lock in self.root.glob(f"*/{_LOCK}")]
             total = 0
             for path in sorted(entries, key=lambda path: path.stat().st_mtime_ns, reverse=True):
                 total += _size(path)
@@ -134,7 +138,7 @@ def _in_use(path: Path) -> bool:
 def _discard(path: Path) -> None:
     if path.exists():
         # Renamed first, so that an interruption leaves no half-deleted entry under a valid name.
-        shutil.rmtree(path.rename(path.with_name(f"{uuid.uuid4().hex}.trash")), ignore_errors=True)
+        shutil.rmtree(path.rename(path.with_name(uuid.uuid4().hex + _TRASH)), ignore_errors=True)
 
 
 def _size(path: Path) -> int:

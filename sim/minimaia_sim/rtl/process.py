@@ -23,7 +23,9 @@ class Job:
         from tqdm import tqdm  # Slow to import, and a cached build has no use for it.
 
         self._directory = directory
-        self._environment = {**os.environ, **(environment or {})}
+        # A Python child must import the same packages as this process, from another directory.
+        imports = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+        self._environment = {**os.environ, "PYTHONPATH": imports, **(environment or {})}
         self._log = directory / "log.txt"
         print(title, file=sys.stderr, flush=True)
         self._bar = tqdm(
@@ -80,7 +82,6 @@ class Job:
         if child.returncode:
             lines = self._log.read_text(errors="replace").splitlines()[-_TAIL_LINES:]
             tail = "".join(f"\n  {line[:300]}" for line in lines)
-            raise ToolchainError(
-                f"{step} failed with status {child.returncode}. {remedy}The log is {self._log}, and ends:{tail}"
-            )
+            failure = f"{step} failed with status {child.returncode}"
+            raise ToolchainError(f"{failure}. {remedy}The log is {self._log}, and ends:{tail}")
         self._bar.n = start + share

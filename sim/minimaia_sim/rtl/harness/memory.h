@@ -1,0 +1,174 @@
+// Device memory behind an AXI4 port: a clocked circuit whose outputs are all registered.
+//
+// A read takes its data as each beat leaves, and a write lands only with its response. Both are as late
+// as AXI allows, so that a chip that does not wait for its answers gets wrong results.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "axi.h"
+
+class Memory {
+public:
+    // `bytes` belongs to the caller.
+    Memory(uint8_t* bytes, uint64_t size, int bytes_per_cycle, int latency)
+        : bytes_(bytes), size_(size), bytes_per_cycle_(bytes_per_cycle), latency_(latency) {}
+
+    const Responses& outputs() const { return out_; }
+
+    // One clock edge. `in` is what the chip drove in the cycle before it.
+    void step(const Requests& in) {
+        if (ar_.transfers(in.arvalid, out_.arready, in.ar)) accept_read(in.ar);
+        if (aw_.transfers(in.awvalid, out_.awready, in.aw)) accept_write(in.aw);
+        if (w_.transfers(in.wvalid, out_.wready, in.w)) beat_ = in.w;
+        if (in.rready) out_.rvalid = false;
+        if (in.bready) out_.bvalid = false;
+        ++now_;
+        share_bandwidth();
+        if (!out_.bvalid && !written_.empty() && written_.front().due <= now_) answer_write();
+        out_.arready = reads_.size() < OUTSTANDING;
+        out_.awready = writes_.size() + written_.size() < OUTSTANDING;
+        out_.wready = !beat_;
+    }
+
+    void inject_fault(uint64_t start, uint64_t size, bool silent) { faults_.push_back({start, start + size, silent}); }
+
+    void clear_faults() {
+        faults_.clear();
+        reads_silent_ = writes_silent_ = false;
+    }
+
+private:
+    static constexpr size_t OUTSTANDING = 32;
+
+    struct Fault {
+        uint64_t start, end;
+        bool silent;
+    };
+    struct Read {
+        uint32_t address;
+        unsigned beats;
+        Response response;
+        uint64_t due;
+    };
+    struct Write {
+        Burst burst;
+        Response response;
+        bool swallowed;
+        uint64_t due;
+    };
+
+    bool touches_fault(const Burst& burst, bool silent) const {
+        for (const Fault& fault : faults_)
+            if (fault.silent == silent && burst.address < fault.end && fault.start < burst.end()) return true;
+        return false;
+    }
+
+    Response response_to(const Burst& burst) const {
+        return burst.end() > size_ ? DECERR : touches_fault(burst, false) ? SLVERR : OKAY;
+    }
+
+    // Answers keep their order, so nothing behind a swallowed transaction can be answered either.
+    void accept_read(const Burst& burst) {
+        burst.check("read");
+        reads_silent_ |= touches_fault(burst, true);
+        if (!reads_silent_) reads_.push_back({burst.address, burst.beats(), response_to(burst), now_ + latency_});
+    }
+
+    // A swallowed write still takes its beats, or they would pass for those of a later one.
+    void accept_write(const Burst& burst) {
+        burst.check("write");
+        writes_silent_ |= touches_fault(burst, true);
+        writes_.push_back({burst, response_to(burst), writes_silent_, 0});
+    }
+
+    // A beat may start in any cycle with bandwidth left. It owes the rest; what is unused is lost.
+    void share_bandwidth() {
+        budget_ = std::min(budget_, 0) + bytes_per_cycle_;
+        const bool write_first = last_was_read_;
+        for (const bool write : {write_first, !write_first}) {
+            if (budget_ > 0 && (write ? move_write_beat() : move_read_beat())) {
+                budget_ -= WORD_BYTES;
+                last_was_read_ = !write;
+            }
+        }
+    }
+
+    bool move_read_beat() {
+        if (out_.rvalid || reads_.empty() || reads_.front().due > now_) return false;
+        Read& read = reads_.front();
+        out_.rvalid = true;
+        out_.rresp = read.response;
+        out_.rlast = --read.beats == 0;
+        if (read.response == OKAY)
+            std::memcpy(out_.rdata.data(), bytes_ + read.address, WORD_BYTES);
+        else
+            out_.rdata.fill(0);
+        read.address += WORD_BYTES;
+        if (out_.rlast) reads_.pop_front();
+        return true;
+    }
+
+    bool move_write_beat() {
+        if (!beat_ || writes_.empty()) return false;
+        Write& write = writes_.front();
+        const bool last = ++beats_taken_ == write.burst.beats();
+        if (beat_->last != last)
+            violation("wlast is " + std::to_string(beat_->last) + " on beat " + std::to_string(beats_taken_) +
+                      " of " + std::to_string(write.burst.beats()) + " at " + hex(write.burst.address));
+        if (!write.swallowed) unlanded_.push_back(*beat_);
+        beat_.reset();
+        if (last) {
+            write.due = now_ - 1 + latency_;
+            if (!write.swallowed) written_.push_back(write);
+            writes_.pop_front();
+            beats_taken_ = 0;
+        }
+        return true;
+    }
+
+    void answer_write() {
+        const Write& write = written_.front();
+        for (uint64_t address = write.burst.address; address < write.burst.end(); address += WORD_BYTES) {
+            if (write.response == OKAY) land(unlanded_.front(), bytes_ + address);
+            unlanded_.pop_front();
+        }
+        out_.bvalid = true;
+        out_.bresp = write.response;
+        written_.pop_front();
+    }
+
+    static void land(const WriteBeat& beat, uint8_t* target) {
+        if (beat.strobes == ~uint64_t{0} >> (64 - WORD_BYTES)) {
+            std::memcpy(target, beat.data.data(), WORD_BYTES);
+            return;
+        }
+        for (int i = 0; i < WORD_BYTES; ++i)
+            if (beat.strobes >> i & 1) target[i] = beat.data[i];
+    }
+
+    uint8_t* const bytes_;
+    const uint64_t size_;
+    const int bytes_per_cycle_, latency_;
+
+    Responses out_{};
+    Handshake<Burst> ar_{"AR"}, aw_{"AW"};
+    Handshake<WriteBeat> w_{"W"};
+    uint64_t now_ = 0;
+    int budget_ = 0;
+    bool last_was_read_ = false;
+
+    std::deque<Read> reads_;
+    std::optional<WriteBeat> beat_;   // Taken from W, and waiting for bandwidth or for its address.
+    std::deque<Write> writes_;        // Waiting for their beats.
+    unsigned beats_taken_ = 0;        // Of the first of those.
+    std::deque<Write> written_;       // Waiting out the latency.
+    std::deque<WriteBeat> unlanded_;  // The beats of both.
+
+    std::vector<Fault> faults_;
+    bool reads_silent_ = false, writes_silent_ = false;
+};
