@@ -1,0 +1,62 @@
+# Needs Python 3.11 or newer, make and g++. Each target installs the rest into .venv.
+PYTHON ?= python3
+CONFIG ?= tile
+BIN := .venv/bin
+
+# These reach the recipes through the environment and unexpanded, so their text is never run.
+override CONFIG := $(value CONFIG)
+override BLOCK := $(value BLOCK)
+override WAVES := $(value WAVES)
+override SEED := $(value SEED)
+export CONFIG BLOCK WAVES SEED
+
+BLOCKS := $(sort $(patsubst verif/benches/test_%.py,%,$(wildcard verif/benches/test_*.py)))
+
+.PHONY: help demo test test-full lint sim verilog setup clean
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
+
+demo: .venv/.core ## Run a transformer feed-forward block on the RTL, and check it
+	@$(BIN)/minimaia demo --config "$$CONFIG"
+
+test: lint ## Lint, types, import rules, benches and system tests
+	$(BIN)/pytest -n 2 -m "not full"
+
+test-full: setup lint ## The same, and the long tests
+	$(BIN)/pytest -n 2
+
+lint: .venv/.test ## Only lint, types and import rules
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+sim: .venv/.test ## The cocotb benches. BLOCK=dma picks one, WAVES=1 dumps FST, SEED=n repeats a run
+	@set -- verif/benches/test_"$$BLOCK"*.py; \
+	if [ ! -e "$$1" ]; then printf 'No bench for BLOCK=%s. Choose from: %s\n' "$$BLOCK" "$(BLOCKS)" >&2; exit 2; fi; \
+	$(BIN)/pytest -n 2 "$$@"
+
+verilog: .venv/.core ## Write build/verilog/ for CONFIG, a preset or a TOML file
+	@$(BIN)/minimaia verilog --config "$$CONFIG" -o build/verilog
+
+setup: .venv/.all ## Make .venv, with the project and every extra
+
+clean: ## Remove .venv and all that was built in this checkout
+	rm -rf .venv build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache .import_linter_cache
+	find hw sim sw $(wildcard verif) -name __pycache__ -prune -exec rm -rf {} +
+
+# pip comes last in a new environment, so an interrupted attempt is repeated.
+$(BIN)/pip:
+	@command -v "$(PYTHON)" > /dev/null || { echo "minimaia needs Python 3.11 or newer: $(PYTHON) was not found." >&2; exit 2; }
+	@"$(PYTHON)" -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+		echo "minimaia needs Python 3.11 or newer, not $$("$(PYTHON)" -V 2>&1). Name one: make PYTHON=python3.11 ..." >&2; exit 2; }
+	@"$(PYTHON)" -m venv .venv
+
+.venv/.test: EXTRAS := [test,models]
+.venv/.all: EXTRAS := [test,models,fpga]
+.venv/.core .venv/.test .venv/.all: pyproject.toml | $(BIN)/pip
+	@echo "Installing minimaia$(EXTRAS) into .venv" >&2
+	@$(BIN)/python -m pip install --disable-pip-version-check --editable ".$(EXTRAS)" >&2
+	@touch .venv/.core $(if $(EXTRAS),.venv/.test) $@
