@@ -19,7 +19,7 @@ Bits = np.ndarray
 
 
 def operate(op: Op, a: Bits, b: Bits | None = None, c: Bits | None = None) -> Bits:
-    """The uint32 result of `op` on uint32 operands, which broadcast. Those that it does not read are ignored."""
+    """The uint32 result of `op` on uint32 operands, which broadcast. Unread ones are ignored."""
     operands = (a, b, c)[: OPS[op][0]]
     with np.errstate(all="ignore"):
         return _OPERATIONS[op](*(np.atleast_1d(np.asarray(x, np.uint32)) for x in operands))

@@ -1,0 +1,87 @@
+"""Splits a function that uses its reductions again, as softmax does, into passes over the row."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from .assembler import Function, Kernel, Output, describe, generate, passes_for, trace
+from .expression import Expr
+from .graph import Node, Pseudo, node, substitute, walk
+from .selection import FINISH, part_of
+
+_INPUTS = (Pseudo.INPUT, Pseudo.ROW_INPUT)
+
+
+@dataclass(frozen=True)
+class Pass:
+    kernel: Kernel
+    reads: tuple[int, ...]
+    """The value behind each input stream."""
+    writes: tuple[int, ...]
+    """The value behind each output stream."""
+    _results: tuple[Expr, ...] = field(compare=False, repr=False)
+
+    def piece(self, *, resume: bool, suspend: bool) -> Kernel:
+        """The kernel for part of a row, as in `assemble`."""
+        return generate(self._results, len(self.reads), resume=resume, suspend=suspend)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Values are numbered from 0: the inputs, then the outputs, then the temporaries."""
+
+    passes: tuple[Pass, ...]
+    outputs: tuple[Output, ...]
+    temporaries: int
+    """Each is one `f32` a row, in a `single` stream."""
+
+
+def assemble_passes(function: Function, inputs: Sequence[str]) -> Plan:
+    """Like `assemble`, for any number of passes. Only the last writes outputs that are not per-row."""
+    results = trace(function, inputs)
+    total = max(passes_for(result.node) for result in results)
+    due: defaultdict[int, list[tuple[int, Expr]]] = defaultdict(list)
+    for number, result in enumerate(results, len(inputs)):
+        due[result.node.depth if describe(result).per_row else total].append((number, result))
+
+    temporaries: dict[Node, int] = {}
+    passes = []
+    for index in range(total, 0, -1):  # Backwards, since each pass says what it wants of those before.
+        roots = [result.node for _, result in due[index]]
+        leaves = _leaves(roots, index)
+        for leaf in leaves:
+            if leaf.depth and leaf not in temporaries:
+                temporaries[leaf] = len(inputs) + len(results) + len(temporaries)
+                due[leaf.depth].append((temporaries[leaf], Expr(leaf)))
+        reads = {temporaries.get(leaf, leaf.value): leaf for leaf in leaves}
+        streams = {
+            leaf: node(Pseudo.INPUT if leaf.varying else Pseudo.ROW_INPUT, value=stream)
+            for stream, (_, leaf) in enumerate(sorted(reads.items()))
+        }
+        renamed = zip(substitute(roots, streams), due[index], strict=True)
+        own = tuple(Expr(root, result.kind) for root, (_, result) in renamed)
+        writes = tuple(number for number, _ in due[index])
+        passes.append(Pass(generate(own, len(reads)), tuple(sorted(reads)), writes, own))
+    return Plan(tuple(passes[::-1]), tuple(map(describe, results)), len(temporaries))
+
+
+def _leaves(roots: list[Node], index: int) -> list[Node]:
+    """The inputs, and the per-row values of earlier passes, from which pass `index` starts."""
+
+    def is_earlier(item: Node) -> bool:
+        return part_of(item) == FINISH and item.depth < index
+
+    wanted = [item for item in walk(roots, is_earlier) if is_earlier(item)]
+
+    # Streams are scarce. Where several values follow from one alone, take that one and work them out again.
+    sources: dict[Node, set[Node]] = {}
+    for item in walk(wanted, lambda item: item.op is Pseudo.RESULT):
+        behind = [] if item.op is Pseudo.RESULT else [sources[arg] for arg in item.args if arg in sources]
+        if behind or item.op in (Pseudo.RESULT, Pseudo.ROW_INPUT):
+            sources[item] = {item} | (set.intersection(*behind) if behind else set())
+    for source in reversed(sources):
+        rest = [item for item in wanted if source not in sources[item]]
+        if len(rest) + 1 < len(wanted):
+            wanted = [*rest, source]
+
+    return [item for item in walk(roots, wanted.__contains__) if item in wanted or item.op in _INPUTS]
