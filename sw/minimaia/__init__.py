@@ -1,1 +1,38 @@
-"""minimaia."""
+"""minimaia: a scaled-down, synthesisable model of the Maia AI accelerator.
+
+The names here, `minimaia.ops` and `minimaia.vector` are public. Every other module is internal.
+"""
+
+from minimaia_hw.spec.config import Config
+from minimaia_hw.spec.errors import (
+    ConfigError,
+    DeadlockError,
+    DeviceError,
+    Error,
+    OutOfMemoryError,
+    RaceError,
+    ShapeError,
+    ToolchainError,
+)
+
+from . import ops, vector
+from .device import Device
+from .program import Program
+from .tensor import Tensor
+
+__all__ = [
+    "Config",
+    "ConfigError",
+    "DeadlockError",
+    "Device",
+    "DeviceError",
+    "Error",
+    "OutOfMemoryError",
+    "Program",
+    "RaceError",
+    "ShapeError",
+    "Tensor",
+    "ToolchainError",
+    "ops",
+    "vector",
+]

@@ -1,0 +1,102 @@
+"""Configurations from presets and TOML files."""
+
+import codecs
+import os
+import re
+import tomllib
+from collections.abc import Iterable, Iterator
+from dataclasses import fields, replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from minimaia_hw.spec.config import PRESETS, Config
+from minimaia_hw.spec.errors import ConfigError
+
+FILE_VERSION = 1
+_FIELDS = {field.name.replace("_", ".", 1): field.name for field in fields(Config)}
+_SECTIONS = {key.partition(".")[0] for key in _FIELDS}
+_KEYS = ["version", "base", *_FIELDS]
+
+
+def resolve_config(config: str | os.PathLike[str] | Config) -> Config:
+    """A preset's name wins over a file of the same name."""
+    if isinstance(config, Config):
+        return config
+    if not isinstance(config, str | os.PathLike):
+        raise ConfigError(f"a configuration is a preset's name, a TOML path or a Config, not {config!r}")
+    if isinstance(config, str) and config.lower() in PRESETS:
+        return PRESETS[config.lower()]
+    path = Path(config)
+    try:
+        return _parse(_decode(path.expanduser().read_bytes()))
+    except FileNotFoundError:
+        presets = ", ".join(PRESETS)
+        hint = _nearest(str(config), PRESETS)
+        raise ConfigError(f"{str(config)!r} is neither a preset ({presets}) nor a file{hint}") from None
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not text in UTF-8 or UTF-16") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def _decode(raw: bytes) -> str:
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return re.sub(r"\r+\n?", "\n", raw.decode("utf-16" if wide else "utf-8-sig"))
+
+
+def _parse(text: str) -> Config:
+    # TOML's booleans are lower case only, but Python users write False.
+    text = re.sub(r"(?i)=[ \t]*(true|false)\b", lambda match: match[0].lower(), text)
+    settings: dict[str, Any] = {}
+    for key, value in _flatten(tomllib.loads(text), ""):
+        if key in settings:
+            raise ConfigError(f"{key} is set twice")
+        settings[key] = _unquote(value)
+
+    # First, because a newer file may hold keys that this release does not know.
+    version = settings.pop("version", FILE_VERSION)
+    if type(version) is not int or version != FILE_VERSION:
+        raise ConfigError(f"version is {version!r}, but this release reads only version {FILE_VERSION}")
+    base = settings.pop("base", "tile")
+    if not isinstance(base, str) or base not in PRESETS:
+        raise ConfigError(f"base must be {' or '.join(PRESETS)}, not {base!r}{_nearest(str(base), PRESETS)}")
+    for key in settings:
+        if key not in _FIELDS:
+            raise ConfigError(f"unknown key {key}{_advice(key)}")
+    return replace(PRESETS[base], **{_FIELDS[key]: value for key, value in settings.items()})
+
+
+def _flatten(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in table.items():
+        key = prefix + re.sub(r"[-\s]", "_", name.strip().lower())
+        if isinstance(value, dict) and (value or key in _SECTIONS):
+            yield from _flatten(value, f"{key}.")
+        else:
+            yield key, value
+
+
+def _unquote(value: Any) -> Any:
+    if isinstance(value, str):
+        value = value.strip().lower()
+        if re.fullmatch(r"[+-]?[0-9]{1,18}", value):
+            return int(value)
+        return {"true": True, "false": False}.get(value, value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _advice(key: str) -> str:
+    name = key.rpartition(".")[2]
+    if name in ("version", "base"):
+        return f"; {name} goes above the first section"
+    misplaced = [valid for valid in _FIELDS if valid.endswith(f".{name}")]
+    return _nearest(key, misplaced or _KEYS, cutoff=0)
+
+
+def _nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    near = get_close_matches(word.lower(), list(choices), n=1, cutoff=cutoff)
+    return f"; did you mean {near[0]}?" if near else ""

@@ -1,0 +1,100 @@
+"""The device, as users hold it."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self
+
+from numpy.typing import ArrayLike
+
+from minimaia_hw.spec.backend import Backend
+from minimaia_hw.spec.config import Config
+from minimaia_hw.spec.errors import DeviceError, ShapeError
+
+from .config_file import resolve_config
+from .driver.backends import open_backend
+from .driver.convert import real_array, to_bytes
+from .driver.counters import Counters, read_counters
+from .driver.driver import Driver
+from .runtime import Launch, Runtime
+from .tensor import Tensor, empty
+from .view import View, parse_format, parse_shape
+
+if TYPE_CHECKING:
+    from .program import Program
+
+
+class Job:
+    """A program that has been submitted."""
+
+    def __init__(self, runtime: Runtime, launch: Launch) -> None:
+        self._runtime, self._launch = runtime, launch
+
+    def wait(self) -> None:
+        if not self._launch.finished:
+            self._runtime.synchronize()
+        if not self._launch.finished:
+            raise DeviceError("this program never finished: it was lost in a fault or a reset")
+
+
+class Device:
+    """One accelerator and its memory. Use it from one thread at a time.
+
+    `config` is a preset's name, the path of a TOML file or a `Config`. `backend` is "rtl", the simulated
+    hardware, or "model", which gives the same bits sooner but no cycles. `waves` names an FST file to write.
+    """
+
+    def __init__(
+        self,
+        config: str | os.PathLike[str] | Config = "tile",
+        backend: str | Backend = "rtl",
+        *,
+        waves: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.config = resolve_config(config)
+        opened = open_backend(backend, self.config, waves)
+        try:
+            self.runtime = Runtime(Driver(opened, self.config))
+        except BaseException:
+            opened.close()
+            raise
+
+    def tensor(self, data: ArrayLike, format: str = "f32") -> Tensor:
+        """Copy any real array to device memory, rounded to `format`."""
+        stored, array = parse_format(format), real_array(data)
+        view = View.dense(0, array.shape, stored)
+        storage = self.runtime.upload(to_bytes(array, stored))
+        return Tensor(self.runtime, storage, view.at(storage.address))
+
+    def empty(self, shape: int | Sequence[int], format: str = "f32") -> Tensor:
+        """Allocate a tensor with undefined contents."""
+        return empty(self.runtime, parse_shape(shape), parse_format(format))
+
+    def counters(self) -> Counters:
+        """Wait for queued work, and read the hardware's counters."""
+        self.runtime.synchronize()
+        return read_counters(self.runtime.driver.backend, self.config.tiles)
+
+    def submit(self, program: "Program", *, check_races: bool = True) -> Job:
+        """Start `program` once earlier work is complete. Only the model can check for races."""
+        if getattr(program, "runtime", None) is not self.runtime:
+            raise ShapeError(f"expected a Program made for this device, not {program!r}")
+        launch = program.compile()
+        self.runtime.launch(launch, check_races)
+        return Job(self.runtime, launch)
+
+    def run(self, program: "Program", *, check_races: bool = True) -> None:
+        self.submit(program, check_races=check_races).wait()
+
+    def reset(self) -> None:
+        """Recover from an error. Tensors keep their contents; those whose work was lost raise when used."""
+        self.runtime.reset()
+
+    def close(self) -> None:
+        """Release the device. Work that nobody waited for is dropped."""
+        self.runtime.driver.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,72 @@
+"""Between numpy arrays and the bytes that device memory holds."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from minimaia_hw.spec.errors import ShapeError
+from minimaia_hw.spec.formats import BF16, I32, Format
+from minimaia_sim.golden import codec
+
+from ..view import View
+
+
+def real_array(data: ArrayLike) -> NDArray[Any]:
+    try:
+        array = np.asarray(data)
+    except (TypeError, ValueError) as error:
+        raise ShapeError(f"the data is not an array: {error}") from None
+    if array.dtype.kind in "biuf":
+        return array
+    if array.dtype.names is None and np.can_cast(array.dtype, np.float32):  # bfloat16 and its kin
+        return array.astype(np.float32)
+    raise ShapeError(f"the data must be real numbers, not {array.dtype}")
+
+
+def to_bytes(array: NDArray[Any], format: Format) -> bytes:
+    if array.size == 0:
+        return b""
+    array = np.atleast_1d(array)
+    with np.errstate(all="ignore"):
+        if format is I32:
+            values: NDArray[Any] = _exact_int32(array)
+        elif format is BF16 and not np.can_cast(array.dtype, np.float32):
+            values = _round_to_odd(array)
+        else:
+            values = np.ascontiguousarray(array, np.float32)
+    return codec.encode(values, format).tobytes()
+
+
+def from_bytes(raw: bytes, view: View) -> NDArray[Any]:
+    """`raw` holds the view's whole span."""
+    if view.size == 0:
+        return np.zeros(view.shape, np.int32 if view.format is I32 else np.float32)
+    format, shape, strides = view.format, view.shape or (1,), view.strides or (0,)
+    blocks = np.ndarray(
+        (*shape[:-1], -(-shape[-1] // format.block), format.block_bytes),
+        np.uint8,
+        raw,
+        view.address - view.span()[0],
+        (*strides, 1),
+    )
+    rows = blocks.copy().reshape(*shape[:-1], -1)
+    return codec.decode(rows, format, shape[-1]).reshape(view.shape)
+
+
+def _exact_int32(array: NDArray[Any]) -> NDArray[np.int32]:
+    values = np.ascontiguousarray(array, np.int32)
+    if (wrong := values != array).any():
+        raise ShapeError(f"i32 holds whole numbers from -2**31 to 2**31 - 1, not {array[wrong][0]}")
+    return values
+
+
+def _round_to_odd(array: NDArray[Any]) -> NDArray[np.float32]:
+    """FP32 that remembers lost bits in its lowest one, so that rounding it again is like rounding once."""
+    exact = array if array.dtype.kind == "f" else array.astype(np.longdouble)
+    nearest = np.ascontiguousarray(array, np.float32)
+    away, short = np.abs(nearest) > np.abs(exact), np.abs(nearest) < np.abs(exact)
+    bits = nearest.view(np.uint32)
+    bits -= away
+    bits |= away | short
+    return nearest

@@ -1,0 +1,156 @@
+"""Keeps the rings fed, and turns what the device reports into errors."""
+
+from collections.abc import Sequence
+from typing import NoReturn
+
+from minimaia_hw.spec.backend import Backend
+from minimaia_hw.spec.commands import COMMAND_BYTES, Engine
+from minimaia_hw.spec.config import Config
+from minimaia_hw.spec.errors import DeadlockError, DeviceError, Error, RaceError
+from minimaia_hw.spec.registers import PAGE_BYTES, Hub, Status, semaphore_address
+from minimaia_sim.golden import Race
+
+from . import reports
+from .backends import check_identity
+from .interrupts import deferred_interrupt
+from .memory import Memory
+from .progress import Progress
+from .queue import Queue
+
+MAX_RING_SLOTS = 4096
+RING_SHARE = 64
+"""The rings take at most one part in this many of device memory."""
+LONGEST_WAIT = 10_000
+"""Cycles between looks at the device: a small fraction of a second on the RTL, for Ctrl-C's sake."""
+COMMAND_CYCLES = 4
+"""No engine gets through its commands faster than one in this many cycles."""
+RESET_POLLS = 1000
+
+
+class Driver:
+    """Commands wait on the host until someone needs their results, and then go in few, large batches."""
+
+    def __init__(self, backend: Backend, config: Config) -> None:
+        check_identity(backend, config)
+        self.backend, self.config = backend, config
+        self.memory = Memory(config.memory_bytes)
+        self.names = reports.Names()
+        self.progress = Progress()
+        self.closed = False
+        self._failure: Error | None = None
+        self.interrupted = False
+        """Whether Ctrl-C ended the last wait."""
+
+        places = [(tile, engine) for tile in range(config.tiles) for engine in Engine]
+        slots = min(MAX_RING_SLOTS, config.memory_bytes // (RING_SHARE * COMMAND_BYTES * len(places)))
+        log2 = max(slots.bit_length() - 1, 2)
+        self._rings = [self.memory.allocate(COMMAND_BYTES << log2) for _ in places]
+        self.queues = [
+            Queue(backend, tile, engine, ring.address, log2)
+            for (tile, engine), ring in zip(places, self._rings, strict=True)
+        ]
+        self._restart()
+
+    def check(self) -> None:
+        """Raise unless the device can take work."""
+        if self.closed:
+            raise Error("the device is closed")
+        if self._failure is not None:
+            raise type(self._failure)(f"the device needs reset() after an earlier error: {self._failure}")
+
+    @property
+    def idle(self) -> bool:
+        return all(queue.completed == queue.issued for queue in self.queues)
+
+    def set_semaphore(self, tile: int, semaphore: int, value: int) -> None:
+        self.backend.write_register(semaphore_address(tile, semaphore), value)
+
+    def push(self) -> bool:
+        # In the order of the engines, so that loads start first.
+        return sum(queue.push() for queue in self.queues) > 0
+
+    def drain(self) -> None:
+        """Run until every command is complete."""
+        self.check()
+        try:
+            self.run_until([queue.issued for queue in self.queues])
+        finally:
+            self.progress.close()
+        self.memory.settle(torn=False)
+
+    def run_until(self, counts: Sequence[int]) -> None:
+        """Run until each queue has completed its count of commands."""
+        try:
+            while any(queue.completed < count for queue, count in zip(self.queues, counts, strict=True)):
+                with deferred_interrupt():
+                    self._advance(counts)
+        except KeyboardInterrupt:
+            self.interrupted = True
+            raise
+        self.interrupted = False
+        for queue in self.queues:
+            queue.forget()
+
+    def _advance(self, counts: Sequence[int]) -> None:
+        # The status is read first: if it says stalled, the counts read after it are final.
+        status = self.backend.read_register(Hub.STATUS.offset)
+        for queue in self.queues:
+            queue.poll()
+        if status & Status.FAULT:
+            self._fail(reports.fault(self.queues, self.names))
+        pushed = self.push()
+        if all(queue.completed >= count for queue, count in zip(self.queues, counts, strict=True)):
+            return
+        if not pushed and status & Status.STALLED:
+            self._fail(reports.deadlock(self.queues, self.names))
+        if not pushed and status & Status.IDLE:
+            self._fail(DeviceError("the device is idle, but has not completed the commands it was given"))
+
+        self.progress.show(sum(q.completed for q in self.queues), sum(q.issued for q in self.queues))
+        # Come back before a ring can run dry while the host holds, or is about to make, more commands.
+        more = [q.slots for q in self.queues if q.rung < q.issued]
+        if later := sum(queue.issued for queue in self.queues) - sum(counts):
+            more.append(later)
+        try:
+            self.backend.wait(min([LONGEST_WAIT, *(COMMAND_CYCLES * count for count in more)]))
+        except Race as race:
+            self._fail(reports.race(self.queues, self.names, race))
+
+    def _fail(self, error: Error) -> NoReturn:
+        self._failure = error
+        self.progress.close()
+        if isinstance(error, RaceError):
+            self.memory.distrust()
+        else:
+            self.memory.settle(torn=not isinstance(error, DeadlockError))
+        raise error from None
+
+    def reset(self) -> None:
+        """Give up all unfinished work, and start afresh with memory as it is."""
+        if self.closed:
+            self.check()
+        self._failure = DeviceError("a reset did not finish")
+        self.memory.settle(torn=True)
+        self._restart()
+
+    def _restart(self) -> None:
+        write = self.backend.write_register
+        write(Hub.IRQ_ENABLE.offset, 0)
+        write(Hub.RESET.offset, 1)
+        for _ in range(RESET_POLLS):
+            if not self.backend.read_register(Hub.STATUS.offset) & Status.RESETTING:
+                break
+            self.backend.wait(200)
+        else:
+            raise DeviceError("the device does not come out of reset")
+        write(Hub.MEMORY_PAGES.offset, self.config.memory_bytes // PAGE_BYTES)
+        write(Hub.IRQ_ENABLE.offset, int(Status.IDLE | Status.STALLED | Status.FAULT))
+        for queue in self.queues:
+            queue.start()
+        self._failure, self.interrupted = None, False
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self.progress.close()
+            self.backend.close()

@@ -1,0 +1,85 @@
+"""Device memory, which returns to the pool when the last reference to it goes."""
+
+import gc
+from weakref import WeakSet
+
+from minimaia_hw.spec.errors import DeviceError, OutOfMemoryError
+
+from ..allocator import Allocator
+from ..view import round_up
+from .queue import Queue
+
+ALIGNMENT = 64
+"""The widest memory word, and the size of a command."""
+
+
+class Storage:
+    """One allocation, shared by a tensor and its views."""
+
+    def __init__(self, address: int, size: int, dropped: list[tuple[int, int]]) -> None:
+        self.address, self.size, self._dropped = address, size, dropped
+        self.defined = False
+        """Whether the host or a finished command has given it contents."""
+        self.lost = False
+        self.writers: dict[Queue, int] = {}
+        """How many commands each queue must complete before the contents are final."""
+
+    def __del__(self) -> None:
+        # The collector can run inside the allocator, so leave the bookkeeping for later.
+        self._dropped.append((self.address, self.size))
+
+    def check(self) -> None:
+        if self.lost:
+            raise DeviceError("this tensor was never computed: its work was lost in a fault or a reset")
+
+
+class Memory:
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._space = Allocator(size)
+        self._dropped: list[tuple[int, int]] = []
+        self._awaited: WeakSet[Storage] = WeakSet()
+
+    def allocate(self, size: int, *, high: bool = False) -> Storage:
+        """The space may still be in use by queued work: whoever writes it first must wait for that."""
+        size = round_up(max(size, 1), ALIGNMENT)
+        address = self._take(size, high)
+        if address is None:
+            gc.collect()
+            address = self._take(size, high)
+        if address is None:
+            raise OutOfMemoryError(
+                f"{size:,} bytes do not fit device memory: of its {self._size:,}, the largest free range is "
+                f"{self._space.largest:,}. Drop tensors, or raise memory.mib"
+            )
+        return Storage(address, size, self._dropped)
+
+    def _take(self, size: int, high: bool) -> int | None:
+        while self._dropped:
+            self._space.free(*self._dropped.pop())
+        return self._space.allocate(size, high=high)
+
+    def expect(self, storage: Storage, queue: Queue) -> None:
+        """Note that the commands issued to `queue` so far include a write of `storage`."""
+        storage.writers[queue] = queue.issued
+        self._awaited.add(storage)
+
+    def settle(self, *, torn: bool) -> None:
+        """Queued work has ended or been given up: mark the results that it did not finish.
+
+        Unless a command was `torn` off part of the way, earlier contents are still whole and stay readable.
+        """
+        for storage in list(self._awaited):
+            if all(queue.completed >= count for queue, count in storage.writers.items()):
+                storage.defined, storage.lost = True, False
+            elif torn or not storage.defined:
+                storage.lost = True
+            storage.writers.clear()
+        self._awaited.clear()
+
+    def distrust(self) -> None:
+        """Mark every awaited result as lost, finished or not."""
+        for storage in list(self._awaited):
+            storage.lost = True
+            storage.writers.clear()
+        self._awaited.clear()

@@ -1,0 +1,77 @@
+"""Errors that say which command went wrong, and why."""
+
+from dataclasses import dataclass, field
+
+from minimaia_hw.spec import registers
+from minimaia_hw.spec.commands import WaitMode, decode
+from minimaia_hw.spec.errors import DeadlockError, DeviceError, RaceError
+from minimaia_hw.spec.registers import FAULTS, Fault
+from minimaia_sim.golden import Race
+
+from .queue import Queue, queue_index
+
+
+@dataclass
+class Names:
+    """What the user calls things while an explicit program runs."""
+
+    semaphores: dict[tuple[int, int], str] = field(default_factory=dict)
+    """By tile and number."""
+    first_commands: dict[Queue, int] = field(default_factory=dict)
+    """Commands are counted from the start of the program."""
+
+    def command(self, queue: Queue, number: int) -> str:
+        entry = queue.entries.get(number)
+        source = f" ({entry.source})" if entry else ""
+        number -= self.first_commands.get(queue, 0)
+        return f"tile {queue.tile} {queue.engine.name.lower()}, command {number}{source}"
+
+    def semaphore(self, tile: int, number: int) -> str:
+        name = self.semaphores.get((tile, number))
+        return f"semaphore {number}" if name is None else f'"{name}"'
+
+
+def deadlock(queues: list[Queue], names: Names) -> DeadlockError:
+    lines = ["no engine can proceed."]
+    for queue in queues:
+        if queue.completed == queue.issued:
+            continue
+        unmet = []
+        for wait in decode(queue.entries[queue.completed].command)[0].waits:
+            held = queue.backend.read_register(registers.semaphore_address(queue.tile, wait.semaphore))
+            name = names.semaphore(queue.tile, wait.semaphore)
+            if wait.mode == WaitMode.CONSUME and held < wait.amount:
+                unmet.append(f"{wait.amount} of {name}, which holds {held}")
+            elif wait.mode == WaitMode.REACH and (held - wait.amount) & 0x8000:
+                unmet.append(f"{name} to reach {wait.amount}, which holds {held}")
+        lines.append(f"  {names.command(queue, queue.completed)} waits for {', and '.join(unmet)}")
+    return DeadlockError("\n".join(lines))
+
+
+def fault(queues: list[Queue], names: Names) -> DeviceError:
+    lines = ["the device faulted."]
+    for queue in queues:
+        if cause := queue.read(registers.Queue.FAULT_CAUSE):
+            number = queue.unwrap(queue.read(registers.Queue.FAULT_COMMAND))
+            lines.append(f"  {names.command(queue, number)}: {_explain(queue, cause, names)}")
+    return DeviceError("\n".join(lines))
+
+
+def _explain(queue: Queue, cause: int, names: Names) -> str:
+    if cause not in FAULTS:
+        return f"unknown fault {cause}"
+    meaning, subject = FAULTS[Fault(cause)]
+    detail = queue.read(registers.Queue.FAULT_DETAIL)
+    if subject is None:
+        return meaning
+    if cause == Fault.OVERFLOW:
+        return f"{meaning} ({names.semaphore(queue.tile, detail)})"
+    if cause == Fault.BAD_INDEX:
+        detail -= detail >> 31 << 32
+    return f"{meaning} ({subject} {hex(detail) if subject.endswith('address') else detail})"
+
+
+def race(queues: list[Queue], names: Names, found: Race) -> RaceError:
+    commands = [command for command in (found.first, found.second) if command is not None]
+    lines = [f"  {names.command(queues[queue_index(t, engine)], number)}" for t, engine, number in commands]
+    return RaceError("\n".join([f"{found.what} ({found.space} address {found.address:#x})", *lines]))

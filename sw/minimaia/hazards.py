@@ -1,0 +1,71 @@
+"""Who last wrote and read each range of addresses."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+
+
+class Mark:
+    """A command, which is complete once its queue has completed `count`."""
+
+    __slots__ = ("clock", "count", "queue")
+
+    def __init__(self, queue: int, count: int = 0) -> None:
+        self.queue, self.count = queue, count
+        self.clock: Sequence[int] = ()
+        """For each queue, how many commands its completion proves complete."""
+
+
+class Hazards:
+    """One address space, cut into segments. It ignores allocation, so reuse needs no special care."""
+
+    def __init__(self) -> None:
+        self._starts = [0]
+        self._writers: list[Mark | None] = [None]
+        self._readers: list[dict[int, Mark]] = [{}]
+
+    def read(self, low: int, high: int, mark: Mark) -> list[Mark]:
+        """Record a read, and return the writes that it follows."""
+        first, end = self._cut(low), self._cut(high)
+        for readers in self._readers[first:end]:
+            readers[mark.queue] = mark
+        return [writer for writer in self._writers[first:end] if writer]
+
+    def write(self, low: int, high: int, mark: Mark) -> list[Mark]:
+        """Record a write, and return the reads and writes that it follows."""
+        first, end = self._cut(low), self._cut(high)
+        earlier = self._users(first, end)
+        if first < end:
+            self._starts[first:end], self._writers[first:end], self._readers[first:end] = [low], [mark], [{}]
+        return earlier
+
+    def users(self, low: int, high: int) -> list[Mark]:
+        return self._users(bisect_right(self._starts, low) - 1, bisect_left(self._starts, high))
+
+    def prune(self, completed: Sequence[int]) -> None:
+        """Forget the commands that are complete."""
+        segments = zip(self._starts, self._writers, self._readers, strict=True)
+        self._starts, self._writers, self._readers = [], [], []
+        for start, writer, readers in segments:
+            if writer and writer.count <= completed[writer.queue]:
+                writer = None
+            readers = {queue: mark for queue, mark in readers.items() if mark.count > completed[queue]}
+            if not self._starts or writer is not self._writers[-1] or readers != self._readers[-1]:
+                self._starts.append(start)
+                self._writers.append(writer)
+                self._readers.append(readers)
+
+    def _users(self, first: int, end: int) -> list[Mark]:
+        users = [writer for writer in self._writers[first:end] if writer]
+        for readers in self._readers[first:end]:
+            users += readers.values()
+        return users
+
+    def _cut(self, address: int) -> int:
+        """The index of the segment that starts at `address`, which is made if need be."""
+        index = bisect_right(self._starts, address)
+        if self._starts[index - 1] == address:
+            return index - 1
+        self._starts.insert(index, address)
+        self._writers.insert(index, self._writers[index - 1])
+        self._readers.insert(index, self._readers[index - 1].copy())
+        return index

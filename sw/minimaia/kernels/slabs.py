@@ -1,0 +1,65 @@
+"""The operands of a product in SRAM: loaded piece by piece, and kept while they fit."""
+
+from minimaia_hw.spec.formats import I32
+
+from ..scheduler import Workspace
+from ..view import View, round_up
+from .operands import rows_abut
+
+PADDED_FROM_WORDS = 4
+"""Shorter rows are packed, because starting each on a word would waste too much of SRAM."""
+
+
+class Slab:
+    """Some rows and columns of an operand. Pieces lie one after another, so each can be used as it lands."""
+
+    def __init__(self, tile: Workspace, source: View, piece: int) -> None:
+        self.source, self.piece = source, piece
+        self._tile = tile
+        self._loaded = 0
+        rows, depth = source.shape
+        word = tile.config.word_bytes
+
+        self._pieces: list[View] = []
+        self.size = 0
+        for start in range(0, depth, piece):
+            part = source.block(0, rows, start, piece)
+            packed = rows_abut(part) or part.format.row_bytes(part.shape[1]) < PADDED_FROM_WORDS * word
+            self._pieces.append(
+                View.dense(self.size, part.shape, part.format, row_align=1 if packed else word)
+            )
+            self.size = round_up(self._pieces[-1].span()[1], word)
+        self.buffer = tile.buffer((self.size // I32.block_bytes,), I32)
+
+    def columns(self, start: int, count: int) -> View:
+        """Part of one piece, which is loaded if this is its first use. First uses must come in order."""
+        index, within = divmod(start, self.piece)
+        piece = self._pieces[index]
+        piece = piece.at(piece.address + self.buffer.address)
+        if index == self._loaded:
+            self._tile.load(piece, self.source.block(0, piece.shape[0], index * self.piece, self.piece))
+            self._loaded += 1
+        return piece.block(0, piece.shape[0], within, count)
+
+
+class Slabs:
+    """The slabs that will be used again, as far as a budget allows. The rest are loaded again."""
+
+    def __init__(self, tile: Workspace, budget: int) -> None:
+        self._tile, self._room = tile, budget
+        self._kept: dict[tuple[str, View], Slab] = {}
+
+    def take(self, operand: str, source: View, piece: int) -> Slab:
+        if slab := self._kept.pop((operand, source), None):
+            self._room += slab.size
+            if self._tile.recall(slab):
+                return slab
+        return Slab(self._tile, source, piece)
+
+    def give_back(self, operand: str, slab: Slab, again: bool) -> None:
+        if again and slab.size <= self._room:
+            self._room -= slab.size
+            self._kept[operand, slab.source] = slab
+            self._tile.keep(slab, slab.buffer)
+        else:
+            self._tile.release(slab.buffer)

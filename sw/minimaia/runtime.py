@@ -1,0 +1,164 @@
+"""Shares one device between the host's own accesses, scheduled ops and explicit programs. Internal."""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from minimaia_hw.spec.commands import Engine
+from minimaia_hw.spec.errors import DeadlockError, DeviceError, RaceError
+from minimaia_sim.golden import ModelBackend
+
+from .driver.driver import Driver
+from .driver.interrupts import deferred_interrupt
+from .driver.memory import Storage
+from .driver.queue import Entry
+from .driver.reports import Names
+from .lowering.vector import code_view
+from .scheduler import Ordering, Workspace
+from .source import caller
+from .vector import Kernel
+from .view import View
+
+KEPT_KERNELS = 64
+"""Vector programs whose code stays in device memory."""
+
+
+@dataclass
+class Launch:
+    """An explicit program, ready for the rings."""
+
+    commands: Mapping[int, Sequence[Entry]]
+    """By queue."""
+    semaphores: Mapping[tuple[int, int], tuple[str, int]]
+    """The name and initial value of each, by tile and number."""
+    reads: set[Storage]
+    writes: set[Storage]
+    finished: bool = False
+
+
+class Runtime:
+    def __init__(self, driver: Driver) -> None:
+        self.driver, self.config = driver, driver.config
+        self._ordering = Ordering(driver)
+        self._tiles = [Workspace(self._ordering, n, self._find_code) for n in range(self.config.tiles)]
+        self._code: OrderedDict[Kernel, Storage] = OrderedDict()
+        self._launch: Launch | None = None
+        self._checked_races = False
+        self._scheduler_valid = True
+
+    def allocate(self, size: int) -> Storage:
+        self.driver.check()
+        return self.driver.memory.allocate(size)
+
+    def upload(self, data: bytes) -> Storage:
+        self.driver.check()
+        storage = self.driver.memory.allocate(len(data))
+        # A running program keeps its memory alive, so only scheduled work can still be using this.
+        if self._launch is None and (
+            not self._scheduler_valid or self._ordering.uses(storage.address, len(data))
+        ):
+            self.driver.drain()
+        if data:
+            self.driver.backend.write_memory(storage.address, data)
+        storage.defined = True
+        return storage
+
+    def download(self, storage: Storage, view: View) -> bytes:
+        self.synchronize()
+        storage.check()
+        low, high = view.span()
+        return self.driver.backend.read_memory(low, high - low) if low < high else b""
+
+    def synchronize(self) -> None:
+        self.driver.drain()
+        if self._launch is not None:
+            self._launch.finished = True
+            self._end_launch()
+
+    @contextmanager
+    def operation(self, name: str, inputs: Sequence[Storage], output: Storage) -> Iterator[list[Workspace]]:
+        """Lend the tiles to the kernels of one op."""
+        self.driver.check()
+        for storage in inputs:
+            storage.check()
+        if not self._scheduler_valid:
+            self.synchronize()
+            self._ordering.restore_semaphores()
+            for tile in self._tiles:
+                tile.forget_programs()
+        # If a kernel is cut short, its books may be half written: the next op then drains and starts anew.
+        self._scheduler_valid = False
+        if self.driver.idle:
+            self._ordering.restart()
+            for tile in self._tiles:
+                tile.restart()
+        self._ordering.source = f"{name} at {caller()}"
+        try:
+            yield self._tiles
+        finally:
+            self.driver.progress.close()
+        self._expect(output)
+        self._scheduler_valid = True
+
+    def launch(self, launch: Launch, check_races: bool) -> None:
+        self.synchronize()
+        for storage in launch.reads:
+            if storage not in launch.writes:
+                storage.check()
+        driver = self.driver
+        with deferred_interrupt():
+            self._scheduler_valid = False
+            self._launch = launch
+            if isinstance(driver.backend, ModelBackend):
+                self._checked_races = driver.backend.check_races
+                driver.backend.check_races = check_races
+                driver.backend.forget_sram()
+            driver.names = Names(first_commands={queue: queue.issued for queue in driver.queues})
+            for place, (name, initial) in launch.semaphores.items():
+                driver.names.semaphores[place] = name
+                driver.set_semaphore(*place, initial)
+            for index, entries in launch.commands.items():
+                for entry in entries:
+                    driver.queues[index].append(entry)
+            for storage in launch.writes:
+                self._expect(storage)
+            driver.push()
+
+    def code(self, kernel: Kernel) -> Storage:
+        """The instructions of `kernel` in device memory."""
+        if kernel not in self._code:
+            if len(self._code) >= KEPT_KERNELS:
+                self._code.popitem(last=False)
+            # At the top of memory, away from the tensors that come and go, writing it rarely has to wait.
+            storage = self.driver.memory.allocate(len(kernel.code), high=True)
+            if self._ordering.uses(storage.address, storage.size):
+                self.driver.drain()
+            self.driver.backend.write_memory(storage.address, kernel.code)
+            self._code[kernel] = storage
+        self._code.move_to_end(kernel)
+        return self._code[kernel]
+
+    def reset(self) -> None:
+        if not self.driver.interrupted:
+            with suppress(DeadlockError, DeviceError, RaceError):
+                self.synchronize()
+        self._scheduler_valid = False
+        self.driver.reset()
+        self._ordering.restart()
+        if self._launch is not None:
+            self._end_launch()
+
+    def _find_code(self, kernel: Kernel) -> View:
+        return code_view(self.code(kernel).address, kernel)
+
+    def _expect(self, storage: Storage) -> None:
+        for queue in self.driver.queues:
+            if queue.engine is Engine.DMA_OUT:
+                self.driver.memory.expect(storage, queue)
+
+    def _end_launch(self) -> None:
+        if isinstance(self.driver.backend, ModelBackend):
+            self.driver.backend.check_races = self._checked_races
+        self.driver.names = Names()
+        self._launch = None

@@ -1,0 +1,6 @@
+"""Derives semaphores and buffer reuse from what commands read and write. Internal."""
+
+from .ordering import Ordering
+from .workspace import Workspace
+
+__all__ = ["Ordering", "Workspace"]

@@ -1,0 +1,97 @@
+"""One tile as a kernel sees it: take buffers, queue commands on them in order, and release them."""
+
+from collections.abc import Callable, Hashable, Sequence
+
+from minimaia_hw.spec.config import ACCUMULATOR_ROWS
+from minimaia_hw.spec.errors import OutOfMemoryError
+from minimaia_hw.spec.formats import I32, Format
+
+from ..allocator import Recycler
+from ..lowering import dma, tensor, vector
+from ..vector import Kernel
+from ..view import Shape, View, round_up
+from .ordering import Ordering
+
+
+class Workspace:
+    """A buffer may be released as soon as its last command is queued.
+
+    While n buffers are in use, none larger than 1 / (2n + 1) of SRAM, another of that size always fits.
+    """
+
+    def __init__(self, ordering: Ordering, tile: int, find_code: Callable[[Kernel], View]) -> None:
+        self.config = ordering.driver.config
+        self._ordering, self._tile, self._find_code = ordering, tile, find_code
+        self._word = self.config.word_bytes
+        self.forget_programs()
+        self.restart()
+
+    def restart(self) -> None:
+        """Take back all buffers and accumulators."""
+        self._sram = Recycler(self.config.sram_bytes)
+        self._accumulators = Recycler(ACCUMULATOR_ROWS)
+        self._kept: dict[Hashable, View] = {}
+
+    def forget_programs(self) -> None:
+        self._programs = vector.InstructionMemory()
+
+    def buffer(self, shape: Shape, format: Format, *, packed: bool = False) -> View:
+        """Rows start on a word unless they are `packed`, which lets DMA move many as one."""
+        view = View.dense(0, shape, format, row_align=1 if packed else self._word)
+        size = round_up(view.span()[1], self._word)
+        while (address := self._sram.allocate(size)) is None:
+            if not self._kept:
+                raise OutOfMemoryError(f"no {size:,} bytes are free in {self.config.sram_kib} KiB of SRAM")
+            self.release(self._kept.popitem()[1])
+        return view.at(address)
+
+    def release(self, *buffers: View) -> None:
+        for buffer in buffers:
+            self._sram.release(buffer.address)
+
+    def keep(self, key: Hashable, buffer: View) -> None:
+        """Put `buffer` aside for later. It is released if its space is needed first."""
+        self._kept[key] = buffer
+
+    def recall(self, key: Hashable) -> bool:
+        """Take a kept buffer back, if it is still there."""
+        return self._kept.pop(key, None) is not None
+
+    def accumulators(self, m: int, n: int) -> int:
+        """The first of enough accumulator rows for an m by n block."""
+        row = self._accumulators.allocate(tensor.accumulator_rows(self.config, m, n))
+        if row is None:
+            raise OutOfMemoryError(f"the accumulators have no room for another {m} by {n} block")
+        return row
+
+    def release_accumulators(self, row: int) -> None:
+        self._accumulators.release(row)
+
+    def load(self, buffer: View, source: View) -> None:
+        self._ordering.issue(self._tile, dma.load(buffer, source), source)
+
+    def store(self, target: View, buffer: View) -> None:
+        self._ordering.issue(self._tile, dma.store(target, buffer), target)
+
+    def fill(self, buffer: View, pattern: int) -> None:
+        self._ordering.issue(self._tile, dma.fill(buffer, pattern))
+
+    def matmul(self, c: View | None, a: View, b: View, accumulator: int, *, first: bool) -> None:
+        self._ordering.issue(self._tile, tensor.matmul(c, a, b, accumulator, first))
+
+    def prepare(self, kernel: Kernel) -> int:
+        """Have `kernel` in instruction memory, and return where. Call it early to hide the load."""
+        if kernel not in self._programs.starts:
+            code = self._find_code(kernel)
+            staging = self.buffer(code.shape, I32)
+            self.load(staging, code)
+            self._ordering.issue(self._tile, self._programs.load(kernel, staging))
+            self.release(staging)
+        return self._programs.starts[kernel]
+
+    def vector(self, kernel: Kernel, outputs: Sequence[View], inputs: Sequence[View]) -> None:
+        views = (*inputs, *outputs)
+        rows, cols = max(view.shape[0] for view in views), max(view.shape[1] for view in views)
+        self._ordering.issue(
+            self._tile, vector.vector(kernel, self.prepare(kernel), outputs, inputs, rows, cols)
+        )

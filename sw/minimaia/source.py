@@ -1,0 +1,15 @@
+"""Which line of the user's script asked for a command."""
+
+import os
+import sys
+from pathlib import Path
+
+_PACKAGE = f"{Path(__file__).parent}{os.sep}"
+
+
+def caller() -> str:
+    """The innermost frame outside this package, as `gemm.py:41`."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
