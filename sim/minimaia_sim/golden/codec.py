@@ -12,7 +12,7 @@ _CHUNK_BLOCKS = 2048  # The temporaries of so many blocks stay in the cache.
 
 def round_to_bf16(bits: np.ndarray) -> np.ndarray:
     """FP32 bits to BF16 bits: to nearest even, with subnormals kept and one NaN."""
-    rounded = ((bits + (bits >> 16 & 1) + np.uint32(0x7FFF)) >> 16).astype(np.uint16)
+    rounded: np.ndarray = ((bits + (bits >> 16 & 1) + np.uint32(0x7FFF)) >> 16).astype(np.uint16)
     rounded[np.isnan(bits.view(np.float32))] = CANONICAL_NAN >> 16
     return rounded
 

@@ -84,7 +84,7 @@ def _walk(counts: list[int], size: int) -> Iterator[tuple[np.ndarray, ...]]:
 
 
 def _indices(command: Dma, count: int, sram: Sram) -> np.ndarray:
-    indices = sram.read(np.array([command.index_address]), 4 * count)[0].view("<i4").astype(np.int64)
+    indices = sram.read(np.array([command.index_address]), 4 * count).ravel().view("<i4").astype(np.int64)
     bad = (indices < 0) | (indices >= command.value)
     if bad.any():
         raise CommandFault(Fault.BAD_INDEX, int(indices[bad.argmax()]) % 2**32)

@@ -38,6 +38,8 @@ class ModelBackend:
         self._irq_enable = 0
         self._watchdog = registers.DEFAULT_WATCHDOG
         self._detector: RaceDetector | None = None
+        self._race: Race | None = None
+        self._turn = -1
         self._reset()
 
     @property
@@ -153,7 +155,9 @@ class ModelBackend:
 
         if detector and not queue.running:
             detector.ordering.start(queue)
-        self._memory.observer = queue.tile.sram.observer = detector and partial(detector.access, queue)
+        self._memory.observer = queue.tile.sram.observer = (
+            partial(detector.access, queue) if detector else None
+        )
         cycles = next(queue.running or queue.start(), None)
         if cycles is None:
             command = queue.fetched[0]
@@ -166,8 +170,7 @@ class ModelBackend:
         self._queues = [
             CommandQueue(n, tile, engine) for n, tile in enumerate(self._tiles) for engine in Engine
         ]
-        self._turn = -1
-        self._race: Race | None = None
+        self._race = None
         self._detector = self._detector and RaceDetector(self._queues)
         for tile in self._tiles:
             tile.semaphores = [0] * SEMAPHORES

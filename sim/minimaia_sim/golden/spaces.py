@@ -57,11 +57,11 @@ class Space:
         _rows(self.data, rows.shape[1])[starts] = rows
 
     def _admit(self, starts: np.ndarray, size: int, writing: bool) -> np.ndarray:
-        starts = starts & (1 << self.address_bits) - 1
-        self._access(starts, size, writing)
+        wrapped: np.ndarray = starts & (1 << self.address_bits) - 1
+        self._access(wrapped, size, writing)
         if self.observer:
-            self.observer(self, starts, size, writing)
-        return starts
+            self.observer(self, wrapped, size, writing)
+        return wrapped
 
     def _access(self, starts: np.ndarray, size: int, writing: bool) -> None:
         """Check an access and keep the books."""

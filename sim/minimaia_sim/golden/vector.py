@@ -65,12 +65,17 @@ def _sum_to_odd(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     y_part = total - x
     error = (x - (total - y_part)) + (y - y_part)
     wrong = (error != 0) & (total.view(np.int64) & 1 == 0)
-    return np.where(wrong, np.nextafter(total, error * np.inf), total)
+    odd: np.ndarray = np.where(wrong, np.nextafter(total, error * np.inf), total)
+    return odd
 
 
 def _extremum(choose: np.ufunc, merge: np.ufunc) -> Callable[[Bits, Bits], Bits]:
     # Floats that are equal differ at most in the sign of a zero, which merging their bits settles.
     return lambda a, b: _canonical(np.where(_f(a) == _f(b), _f(merge(a, b)), choose(_f(a), _f(b))))
+
+
+def _select(a: Bits, b: Bits, c: Bits) -> Bits:
+    return np.where(a & MAGNITUDE != 0, b, c)
 
 
 def _to_int(whole: np.ndarray) -> Bits:
@@ -126,7 +131,7 @@ _OPERATIONS: dict[Op, Callable[..., Bits]] = {
     Op.LT: lambda a, b: (_f(a) < _f(b)) * ONE,
     Op.LE: lambda a, b: (_f(a) <= _f(b)) * ONE,
     Op.EQ: lambda a, b: (_f(a) == _f(b)) * ONE,
-    Op.SELECT: lambda a, b, c: np.where(a & MAGNITUDE != 0, b, c),
+    Op.SELECT: _select,
     Op.IADD: np.add,
     Op.ISUB: np.subtract,
     Op.IMUL: np.multiply,

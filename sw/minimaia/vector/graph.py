@@ -74,7 +74,7 @@ def absolute(x: Node) -> Node:
 
 
 def walk(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda _: False) -> list[Node]:
-    """Every node that the roots need, each after its args. It does not look behind a node that `stop` picks."""
+    """Every node that the roots need, each after its args, looking no further where `stop` says so."""
     order: dict[Node, None] = {}
     stack = [(root, False) for root in roots][::-1]
     while stack:

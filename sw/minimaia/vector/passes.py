@@ -69,7 +69,8 @@ def _leaves(roots: list[Node], index: int) -> list[Node]:
     """The inputs, and the per-row values of earlier passes, from which pass `index` starts."""
 
     def is_earlier(item: Node) -> bool:
-        return part_of(item) == FINISH and item.depth < index
+        is_modifier = item.op in (Pseudo.NEGATE, Pseudo.ABSOLUTE)  # These are free where they are used.
+        return part_of(item) == FINISH and item.depth < index and not is_modifier
 
     wanted = [item for item in walk(roots, is_earlier) if is_earlier(item)]
 
