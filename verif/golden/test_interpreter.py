@@ -35,7 +35,7 @@ def step(instruction, command, sram, registers, row, first, live):
         b = b[LANES ^ 2 ** (instruction.immediate % 4)]
     result = operate(Op(instruction.op), a, b, c ^ instruction.neg_c << 31)
     registers[instruction.dst, :live] = result[:live]
-    if instruction.store < 6:
+    if instruction.store < 6 and not (first and command.streams[instruction.store].single):
         raw, format, count = place(command.streams[instruction.store])
         raw[:] = codec.encode(result[:count].view(np.float32), format)
 

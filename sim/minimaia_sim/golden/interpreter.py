@@ -115,7 +115,7 @@ class _Rows:
         for stream, cols, values in self.stores:
             values = np.broadcast_to(values, (-(-cols // VECTOR_WIDTH), len(self.numbers), VECTOR_WIDTH))
             if stream.single:
-                rows = values[-1, :, :1]
+                rows = values[0, :, :1]
             else:
                 rows = values.swapaxes(0, 1).reshape(len(self.numbers), -1)[:, :cols]
             raw = codec.encode(rows.view(np.float32), BF16 if stream.format == BF16.code else F32)
