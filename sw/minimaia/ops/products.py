@@ -10,7 +10,7 @@ from ..kernels.gemm import gemm
 from ..lowering.vector import kernel_for
 from ..tensor import Tensor, empty
 from ..vector import Expr, Kernel
-from ..view import View
+from ..view import Shape, View
 from .checks import broadcast_shapes, check_tensors, float_format, scheduled
 from .movement import swapped
 
@@ -53,23 +53,27 @@ def matmul(a: Tensor, b: Tensor, *, format: str = "f32") -> Tensor:
     check_tensors("matmul", [a, b])
     _check_factors("matmul", a, b)
     stored = float_format("matmul", format)
-    if a.shape[-1] != b.shape[-2:][0]:
-        raise ShapeError(f"matmul takes a[..., M, K] and b[..., K, N], not {a.shape} and {b.shape}")
-    batch = broadcast_shapes("the batch of matmul", a.shape[:-2], b.shape[:-2])
-    rows, cols = a.shape[-2:-1], b.shape[-1:] if len(b.shape) > 1 else ()
+    shape = product_shape(a.shape, b.shape)
+    if len(b.shape) == 1 and stored.is_mx:
+        raise ShapeError(f"matmul by a vector cannot give {stored.name}: cast the result afterwards")
 
-    result = empty(a.runtime, batch + rows + cols, stored)
-    w = swapped("matmul", b) if cols else b
-    out = result.view
-    if not rows:
-        out = _with_axis(out, len(batch))
-    if not cols:
-        if stored.is_mx:
-            raise ShapeError(f"matmul by a vector cannot give {stored.name}: cast the result afterwards")
-        out = _with_axis(out, len(out.shape))
+    result = empty(a.runtime, shape, stored)
+    out, w = result.view, b
+    if len(b.shape) == 1:
+        out = _with_axis(out, len(shape))
+    else:
+        w = swapped("matmul", b)
+    if len(a.shape) == 1:
+        out = _with_axis(out, len(out.shape) - 1)
     with scheduled("matmul", result, [a, w]) as tile:
         gemm(tile, out, _matrix(a.view), _matrix(w.view), None, _epilogue(None, None, stored))
     return result
+
+
+def product_shape(a: Shape, b: Shape) -> Shape:
+    if not a or not b or a[-1] != b[-2:][0]:
+        raise ShapeError(f"matmul takes a[..., M, K] and b[..., K, N], not {a} and {b}")
+    return broadcast_shapes("matmul's batch", a[:-2], b[:-2]) + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
 
 
 def _check_factors(name: str, *factors: Tensor) -> None:

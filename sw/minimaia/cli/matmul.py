@@ -1,0 +1,61 @@
+"""Multiply your own matrices on the device."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+from minimaia_hw.spec.errors import ShapeError
+from minimaia_hw.spec.formats import FORMATS
+
+from .. import ops
+from ..config_file import resolve_config
+from ..device import Device
+from ..ops.products import product_shape
+from .common import add_backend_arguments, measurement_rows, measurements, show
+from .files import read_array, replacing
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "a", metavar="A", help="[..., M, K]: a .npy file, or FILE:KEY in .npz or .safetensors"
+    )
+    parser.add_argument("b", metavar="B", help="[..., K, N], likewise")
+    parser.add_argument("-o", "--output", metavar="C.npy", type=Path, required=True, help="A @ B, as float32")
+    parser.add_argument("--transpose-b", action="store_true", help="B is [N, K], as PyTorch stores weights")
+    parser.add_argument(
+        "--format",
+        choices=[name for name in FORMATS if name != "i32"],
+        default="bf16",
+        metavar="FORMAT",
+        help="how the device stores A and B (default: bf16)",
+    )
+    add_backend_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> bool:
+    config, a, b = resolve_config(args.config), read_array(args.a), read_array(args.b)
+    # Opening the device may take a build, so refuse what can be refused first.
+    if args.transpose_b and b.ndim != 2:
+        raise ShapeError(f"--transpose-b takes a matrix, not shape {b.shape}")
+    b_shape = b.shape[::-1] if args.transpose_b else b.shape
+    try:
+        product_shape(a.shape, b_shape)
+    except ShapeError as error:
+        fits_turned = b.ndim == 2 and a.shape[-1:] == b_shape[1:]
+        advice = f". Try {'without' if args.transpose_b else 'with'} --transpose-b" if fits_turned else ""
+        raise ShapeError(f"{error}{advice}") from None
+
+    with replacing(args.output) as file, Device(config, args.backend, waves=args.waves) as dev:
+        left, right = dev.tensor(a, args.format), dev.tensor(b, args.format)
+        before = dev.counters()
+        c = (ops.linear(left, right) if args.transpose_b else ops.matmul(left, right)).numpy()
+        used = dev.counters() - before
+        np.save(file, c)
+
+    result = {"output": str(args.output), "shape": c.shape, **measurements(args, config, used)}
+    job = f"{a.shape} @ {b_shape} in {args.format}"
+    show(
+        args, result, {"job": job, **measurement_rows(result, config), "output": f"{args.output}, {c.shape}"}
+    )
+    return True

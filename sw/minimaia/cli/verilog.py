@@ -1,0 +1,30 @@
+"""Write the chip as one stand-alone Verilog file."""
+
+import argparse
+from pathlib import Path
+
+from ..config_file import resolve_config
+from .common import show
+from .files import FileError, replacing
+
+TOP = "minimaia"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", metavar="DIR", type=Path, required=True, help=f"gets {TOP}.v")
+
+
+def run(args: argparse.Namespace) -> bool:
+    from minimaia_hw.export import chip_verilog  # Amaranth is slow to import.
+
+    config = resolve_config(args.config)
+    try:
+        args.output.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FileError(f"cannot make the directory {args.output}: {error.strerror}") from None
+    path = args.output / f"{TOP}.v"
+    with replacing(path) as file:
+        size = file.write(chip_verilog(config).encode())
+    result = {"output": str(path), "top": TOP, "config": args.config, "bytes": size}
+    show(args, result, {"output": f"{path}, {size:,} bytes", "top module": TOP, "config": args.config})
+    return True

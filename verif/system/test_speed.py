@@ -1,0 +1,53 @@
+"""Cycle counts, which are exact and so do not depend on the host."""
+
+import pytest
+
+import minimaia as mm
+from verif.system.support import assert_same_bits, exact
+
+
+def run_linear(dev, x, w):
+    x, w = dev.tensor(x, "bf16"), dev.tensor(w, "bf16")
+    before = dev.counters()
+    y = mm.ops.linear(x, w, format="bf16")
+    return y.numpy(), dev.counters() - before
+
+
+def test_256_cubed_runs_near_peak_and_gives_the_same_bits_on_fpga(device, rng):
+    x, w = rng.normal(size=(2, 256, 256))
+    dev = device("tile", "rtl")
+    y, used = run_linear(dev, x, w)
+    assert used.macs == 256**3
+    assert used.macs / (used.cycles * dev.config.macs_per_cycle) >= 0.90
+    assert_same_bits(y, run_linear(device("tile", "model"), x, w)[0])
+    assert_same_bits(y, run_linear(device("fpga", "rtl"), x, w)[0])
+
+
+def test_one_row_runs_at_memory_speed(device, rng):
+    dev = device("tile", "rtl")
+    _, used = run_linear(dev, rng.normal(size=(1, 576)), rng.normal(size=(576, 576)))
+    assert 576 * 576 * 2 / dev.config.memory_bytes_per_cycle / used.cycles >= 0.90
+
+
+def test_operands_that_fit_sram_are_read_once(model, rng):
+    _, used = run_linear(model, *rng.normal(size=(2, 256, 256)))
+    assert used.bytes_read - 64 * used.commands == pytest.approx(2 * 256 * 256 * 2, abs=256)
+    assert used.bytes_written == 256 * 256 * 2
+    assert used.cycles is None
+
+
+def test_a_resident_vector_program_is_not_loaded_again(model):
+    x = model.tensor([1.0, 2.0])
+    commands = []
+    for _ in range(2):
+        before = model.counters()
+        exact(mm.ops.gelu(x))
+        commands.append((model.counters() - before).commands)
+    assert commands == [5, 3]
+
+
+def test_the_host_s_own_accesses_take_no_cycles(device):
+    dev = device("tile", "rtl")
+    before = dev.counters()
+    dev.tensor([1, 2, 3]).numpy()
+    assert dev.counters() == before
