@@ -9,7 +9,7 @@ from minimaia_hw.spec.commands import DmaMode, LoadProgram, Matmul, Stream, Sync
 from minimaia_hw.spec.isa import Instruction, Op
 from minimaia_hw.spec.registers import Fault, Hub, Queue, Status
 from minimaia_sim.golden import codec
-from verif.golden.rig import CONFIG, IN, OUT, RINGS, TENSOR, VECTOR, Rig, dma, give, reach, take
+from verif.rig import CONFIG, IN, OUT, RINGS, TENSOR, VECTOR, dma, give, model_rig, reach, take
 
 MATMUL = Matmul(m=1, n=1, k=1, first=1, last=1)
 PROGRAM = Vector(rows=1, cols=1, body=1)
@@ -63,7 +63,7 @@ def check_fault(rig, engine, command, cause, detail):
     assert rig.fault(engine) == (cause, number, detail)
     assert (rig.get(engine, Queue.COMPLETED), rig.semaphore(9)) == (number, 0)
     rig.reset()
-    rig.model.clear_bus_faults()
+    rig.backend.clear_bus_faults()
     rig.do(engine, Sync())
     assert rig.fault(engine) == (Fault.NONE, 0, 0)
 
@@ -71,13 +71,13 @@ def check_fault(rig, engine, command, cause, detail):
 @pytest.mark.parametrize("case", BAD_COMMANDS)
 def test_bad_commands(case):
     engine, *command = BAD_COMMANDS[case]
-    rig = Rig()
+    rig = model_rig()
     rig.do(engine, Sync())
     check_fault(rig, engine, command, Fault.BAD_COMMAND, 0)
 
 
 def test_a_fill_ignores_the_side_that_it_does_not_touch():
-    rig = Rig()
+    rig = model_rig()
     rig.do(IN, dma(2**32 - 1, 0, 1, mode=DmaMode.FILL, memory_format=15, value=7))
     assert rig.peek(0, 4) == b"\7\0\0\0"
 
@@ -94,56 +94,56 @@ def test_a_fill_ignores_the_side_that_it_does_not_touch():
     ],
 )
 def test_sram_range(engine, body, address):
-    rig = Rig()
+    rig = model_rig()
     rig.put(0, pack(Instruction(Op.MOV, store=0)).to_bytes(8, "little"))
     rig.do(VECTOR, LoadProgram(count=1))
     check_fault(rig, engine, [body, give(9)], Fault.SRAM_RANGE, address)
 
 
 def test_nothing_is_written_past_the_last_page_and_a_reset_keeps_memory():
-    rig, limit = Rig(), RINGS + (1 << 19)
-    rig.model.write_register(Hub.MEMORY_PAGES.offset, limit // 4096)
-    rig.model.write_memory(limit, b"kept")
+    rig, limit = model_rig(), RINGS + (1 << 19)
+    rig.backend.write_register(Hub.MEMORY_PAGES.offset, limit // 4096)
+    rig.backend.write_memory(limit, b"kept")
     check_fault(rig, OUT, [dma(limit - 4, 0, 2, mode=DmaMode.FILL)], Fault.MEMORY_RANGE, limit)
-    assert rig.model.read_memory(limit, 4) == b"kept"
+    assert rig.backend.read_memory(limit, 4) == b"kept"
 
 
 def test_pages_past_the_real_memory_give_a_bus_error():
-    check_fault(Rig(), IN, [dma(CONFIG.memory_bytes - 2, 0, 1)], Fault.BUS_ERROR, CONFIG.memory_bytes)
+    check_fault(model_rig(), IN, [dma(CONFIG.memory_bytes - 2, 0, 1)], Fault.BUS_ERROR, CONFIG.memory_bytes)
 
 
 @pytest.mark.parametrize(("kind", "cause"), [("slverr", Fault.BUS_ERROR), ("silent", Fault.BUS_TIMEOUT)])
 @pytest.mark.parametrize(("engine", "address"), [(IN, 512), (OUT, 512), (IN, RINGS + 64)])
 def test_injected_bus_faults_hit_transfers_and_fetches(kind, cause, engine, address):
-    rig = Rig()
-    rig.model.inject_bus_fault(address, 64, kind)
+    rig = model_rig()
+    rig.backend.inject_bus_fault(address, 64, kind)
     rig.do(engine, dma(0, 0, 128))
     check_fault(rig, engine, [dma(0, 0, 129)], cause, address)
 
 
 def test_an_unknown_kind_of_bus_fault_is_refused():
     with pytest.raises(ValueError, match="'decerr'"):
-        Rig().model.inject_bus_fault(0, 64, "decerr")
+        model_rig().backend.inject_bus_fault(0, 64, "decerr")
 
 
 @pytest.mark.parametrize("engine", [IN, OUT])
 @pytest.mark.parametrize("index", [-1, 10])
 def test_bad_index(engine, index):
-    rig = Rig()
+    rig = model_rig()
     rig.put(0, np.int32([9, index]).tobytes())
     command = dma(64, 64, 1, (2, 4, 4), mode=DmaMode.INDEXED, value=10)
     check_fault(rig, engine, [command], Fault.BAD_INDEX, index % 2**32)
 
 
 def test_bad_instruction():
-    rig = Rig()
+    rig = model_rig()
     rig.put(0, np.uint64([pack(Instruction(Op.MOV)), pack(Instruction(31))]).tobytes())
     rig.do(VECTOR, LoadProgram(start=40, count=2))
     check_fault(rig, VECTOR, [replace(PROGRAM, start=40, finish=1)], Fault.BAD_INSTRUCTION, 41)
 
 
 def test_overflow():
-    rig = Rig()
+    rig = model_rig()
     rig.push(IN, Sync(), give(5, 65_535))
     check_fault(rig, IN, [Sync(), give(5)], Fault.OVERFLOW, 5)
     assert rig.semaphore(5) == 0
@@ -154,7 +154,7 @@ def test_an_interrupted_command_never_passes_for_complete(monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(codec, "encode", interrupt)
-    rig = Rig()
+    rig = model_rig()
     rig.push(TENSOR, MATMUL)
     with pytest.raises(KeyboardInterrupt):
         rig.run()

@@ -45,7 +45,10 @@ def random_instruction(rng):
     op = rng.choice([*Op, *[Op.FMA, Op.IADD, Op.XOR] * 8])
     flags = rng.random(4) < 0.15
     fields = (op, rng.integers(USED_REGISTERS), *rng.choice(codes, 3), *flags, rng.choice([3, 4, 5, 6, 7, 7]))
-    return Instruction(*map(int, fields), immediate=int(rng.integers(2**32)))
+    instruction = Instruction(*map(int, fields), immediate=int(rng.integers(2**32)))
+    return (
+        random_instruction(rng) if instruction.swizzle and instruction.b == instruction.dst else instruction
+    )
 
 
 @pytest.mark.parametrize("cols", [1, 15, 16, 17, 48, 75])

@@ -12,7 +12,7 @@ from minimaia_hw.spec.config import Config
 from minimaia_hw.spec.formats import BF16, F32, FORMATS, I32
 from minimaia_hw.spec.registers import Hub, Queue, Status, Tile
 from minimaia_sim.golden import codec, tensor
-from verif.golden.rig import CONFIG, IN, OUT, TENSOR, VECTOR, Rig, dma, give, reach, take
+from verif.rig import CONFIG, IN, OUT, TENSOR, VECTOR, dma, give, model_rig, reach, take
 
 FLOATS = [format for format in FORMATS.values() if format != I32]
 SPAN = 4096
@@ -31,11 +31,11 @@ def moves(command, indices):
 @pytest.mark.parametrize("engine", [IN, OUT])
 @pytest.mark.parametrize("mode", [DmaMode.COPY, DmaMode.FILL, DmaMode.INDEXED])
 def test_rows_land_in_order_at_any_stride_and_alignment(engine, mode, rng):
-    rig = Rig()
+    rig = model_rig()
     for _ in range(30):
         memory, sram = bytearray(rng.bytes(SPAN)), bytearray(rng.bytes(SPAN))
         indices = rng.integers(5, size=4, dtype=np.int32)
-        rig.model.write_memory(0, memory)
+        rig.backend.write_memory(0, memory)
         rig.put(0, bytes(sram) + indices.tobytes())
         format = rng.choice(list(FORMATS.values()))
         dims = [(int(rng.integers(5)), *rng.choice([0, 3, -7, 90, -130], 2).tolist()) for _ in range(3)]
@@ -57,29 +57,29 @@ def test_rows_land_in_order_at_any_stride_and_alignment(engine, mode, rng):
                 sram[inner : inner + size] = pattern or memory[outer : outer + size]
             else:
                 memory[outer : outer + size] = pattern or sram[inner : inner + size]
-        assert (rig.model.read_memory(0, SPAN), rig.peek(0, SPAN)) == (memory, sram), command
+        assert (rig.backend.read_memory(0, SPAN), rig.peek(0, SPAN)) == (memory, sram), command
 
 
 @pytest.mark.parametrize("engine", [IN, OUT])
 @pytest.mark.parametrize("format", [F32, BF16], ids=lambda format: format.name)
 @pytest.mark.parametrize(("rows", "cols"), [(1, 1), (16, 32), (21, 37), (40, 3)])
 def test_transpose(engine, format, rows, cols, rng):
-    rig, size = Rig(), format.block_bytes
+    rig, size = model_rig(), format.block_bytes
     source = rng.integers(2**16, size=(2, rows, cols)).astype(f"<u{size}")
-    rig.model.write_memory(1, source.tobytes())
+    rig.backend.write_memory(1, source.tobytes())
     rig.put(1, source.tobytes())
     strides = (cols * size, rows * size)[:: 1 if engine == IN else -1]
     plane = source[0].nbytes
     fields = {"mode": DmaMode.TRANSPOSE, "memory_format": format.code, "sram_format": format.code}
     rig.do(engine, dma(1, 1, cols, (rows, *strides), (2, plane, plane), **fields))
-    result = rig.peek(1, 2 * plane) if engine == IN else rig.model.read_memory(1, 2 * plane)
+    result = rig.peek(1, 2 * plane) if engine == IN else rig.backend.read_memory(1, 2 * plane)
     assert result == source.swapaxes(1, 2).tobytes()
 
 
 @pytest.mark.parametrize("outer", FLOATS, ids=lambda format: format.name)
 @pytest.mark.parametrize("inner", [F32, BF16], ids=lambda format: format.name)
 def test_conversion_in_flight(outer, inner, rng):
-    rig = Rig()
+    rig = model_rig()
     raw = codec.encode(rng.standard_normal((3, 45), np.float32), inner)
     stored = codec.encode(codec.decode(raw, inner, 45), outer)
     command = dma(
@@ -87,7 +87,7 @@ def test_conversion_in_flight(outer, inner, rng):
     )
     rig.put(0, raw.tobytes())
     rig.do(OUT, command)
-    assert rig.model.read_memory(5, stored.size + 1) == stored.tobytes() + b"\0"
+    assert rig.backend.read_memory(5, stored.size + 1) == stored.tobytes() + b"\0"
     rig.do(IN, command)
     assert (
         rig.peek(0, raw.size + 2)
@@ -98,7 +98,7 @@ def test_conversion_in_flight(outer, inner, rng):
 @pytest.mark.parametrize("format", FLOATS, ids=lambda format: format.name)
 @pytest.mark.parametrize(("m", "n", "k"), [(5, 19, 75), (1, 1, 2200)])
 def test_matmul_continues_a_sum_across_commands(format, m, n, k, rng):
-    rig = Rig()
+    rig = model_rig()
     a, b = codec.encode(rng.standard_normal((m, k)), BF16), codec.encode(rng.standard_normal((n, k)), format)
     rig.put(1, a.tobytes())
     rig.put(9001, b.tobytes() + b"\0")
@@ -108,22 +108,22 @@ def test_matmul_continues_a_sum_across_commands(format, m, n, k, rng):
     rig.do(TENSOR, Matmul(k=k - 32, last=1, a_address=65, b_address=9001 + format.row_bytes(32), **shared))
     result = np.frombuffer(rig.peek(20_001, 4 * m * n), np.float32).reshape(m, n)
     assert_array_equal(result, tensor.matmul(codec.decode(a, BF16, k), codec.decode(b, format, k)))
-    assert rig.model.read_register(registers.tile_address(0, Tile.MACS)) == m * n * k
+    assert rig.backend.read_register(registers.tile_address(0, Tile.MACS)) == m * n * k
 
 
 def test_bytes_are_counted_in_whole_words():
-    rig = Rig()
+    rig = model_rig()
     assert CONFIG.word_bytes == 32
     rig.do(IN, dma(30, 0, 1, (3, 33, 4)))  # From 30, 63 and 96: two words, two and one.
     rig.do(IN, dma(0, 0, 100, mode=DmaMode.FILL))
     rig.do(OUT, dma(4, 0, 1, (20, 80, 4), mode=DmaMode.TRANSPOSE))  # Block rows of 32, 32 and 16 bytes.
-    assert rig.model.read_register(Hub.BYTES_READ.offset) == 3 * 64 + 5 * 32
-    assert rig.model.read_register(Hub.BYTES_WRITTEN.offset) == 5 * 32
-    assert rig.model.read_register(registers.tile_address(0, Tile.COMMANDS)) == 3
+    assert rig.backend.read_register(Hub.BYTES_READ.offset) == 3 * 64 + 5 * 32
+    assert rig.backend.read_register(Hub.BYTES_WRITTEN.offset) == 5 * 32
+    assert rig.backend.read_register(registers.tile_address(0, Tile.COMMANDS)) == 3
 
 
 def test_waits_are_taken_both_at_once_or_not_at_all():
-    rig = Rig()
+    rig = model_rig()
     rig.push(IN, Sync(), give(0, 3))
     rig.push(TENSOR, Sync(), take(0, 2), take(1), give(2))
     assert (rig.run(), rig.semaphore(0)) == (Status.STALLED, 3)
@@ -132,7 +132,7 @@ def test_waits_are_taken_both_at_once_or_not_at_all():
 
 
 def test_a_threshold_wraps_and_consumes_nothing():
-    rig = Rig()
+    rig = model_rig()
     rig.set_semaphore(7, 65_535)
     rig.push(VECTOR, Sync(), reach(7, 1))
     assert rig.run() == Status.STALLED
@@ -141,7 +141,7 @@ def test_a_threshold_wraps_and_consumes_nothing():
 
 
 def test_a_ring_and_its_counts_wrap():
-    rig = Rig(ring_log2=1)
+    rig = model_rig(ring_log2=1)
     rig.push(IN, Sync(), give(0, wrap=1))
     rig.push(IN, Sync(), give(1, wrap=1))
     for announced in (40_000, 65_541):
@@ -152,7 +152,7 @@ def test_a_ring_and_its_counts_wrap():
 
 def test_seeds_give_different_interleavings_and_repeat_them():
     def winner(seed):
-        rig = Rig(seed=seed)
+        rig = model_rig(seed=seed)
         rig.set_semaphore(0, 1)
         for engine in (IN, OUT, TENSOR, VECTOR):
             rig.push(engine, Sync(), take(0))
@@ -165,17 +165,17 @@ def test_seeds_give_different_interleavings_and_repeat_them():
 
 
 def test_wait_returns_in_the_middle_of_an_endless_command():
-    rig = Rig()
+    rig = model_rig()
     rig.push(IN, dma(0, 0, 64, *[(65_535, 0, 0)] * 3))
-    rig.model.wait(2**40)
-    assert rig.model.read_register(Hub.STATUS.offset) == 0
+    rig.backend.wait(2**40)
+    assert rig.backend.read_register(Hub.STATUS.offset) == 0
     rig.reset()
     assert rig.run() == Status.IDLE
 
 
 def test_the_largest_memory_is_usable_to_its_last_byte():
-    rig = Rig(Config(memory_mib=4096))
+    rig = model_rig(Config(memory_mib=4096))
     rig.do(OUT, dma(2**32 - 4, 0, 1, mode=DmaMode.FILL, value=0x0403_0201))
-    assert rig.model.read_memory(2**32 - 5, 5) == b"\0\1\2\3\4"
+    assert rig.backend.read_memory(2**32 - 5, 5) == b"\0\1\2\3\4"
     with pytest.raises(ValueError, match="do not lie in device memory"):
-        rig.model.read_memory(2**32 - 5, 6)
+        rig.backend.read_memory(2**32 - 5, 6)

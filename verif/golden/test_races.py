@@ -8,7 +8,7 @@ from minimaia_hw.spec.errors import RaceError
 from minimaia_hw.spec.isa import Instruction, Op, Source
 from minimaia_hw.spec.registers import Queue, Status
 from minimaia_sim.golden import Race
-from verif.golden.rig import IN, OUT, TENSOR, VECTOR, Rig, dma, give, reach, take
+from verif.rig import IN, OUT, TENSOR, VECTOR, dma, give, model_rig, reach, take
 
 SCRATCH = 8000
 
@@ -16,12 +16,12 @@ SCRATCH = 8000
 @pytest.fixture(params=[None, 1, 2, 3])
 def rig(request):
     """With the first 4 KiB of SRAM written, and a program that copies stream 0 to stream 1."""
-    rig = Rig(seed=request.param)
+    rig = model_rig(seed=request.param)
     copy = pack(Instruction(Op.MOV, a=Source.STREAM, store=1))
     rig.put(0, copy.to_bytes(4096, "little"))
     rig.do(VECTOR, LoadProgram(count=1))
     rig.reset()
-    rig.model.check_races = True
+    rig.backend.check_races = True
     return rig
 
 
@@ -73,24 +73,24 @@ def test_a_read_of_unwritten_sram(rig):
 
 
 def test_forgotten_sram_is_unwritten(rig):
-    rig.model.forget_sram()
+    rig.backend.forget_sram()
     rig.push(VECTOR, copy(0, 4))
     assert race_of(rig).first is None
 
 
 def test_nothing_is_reported_while_checks_are_off(rig):
-    rig.model.check_races = False
+    rig.backend.check_races = False
     rig.push(IN, fill(SCRATCH))
     rig.push(OUT, dma(0, SCRATCH, 2))
     assert rig.run() == Status.IDLE
-    rig.model.check_races = True
+    rig.backend.check_races = True
     rig.do(OUT, dma(0, SCRATCH, 1))
 
 
 @pytest.mark.parametrize("observed", [False, True])
 def test_completion_orders_commands_only_if_the_host_saw_it(rig, observed):
     rig.push(IN, fill(0))
-    rig.model.wait(10_000)
+    rig.backend.wait(10_000)
     if observed:
         assert rig.get(IN, Queue.COMPLETED) == 1
     rig.push(OUT, dma(0, 0, 1))

@@ -197,10 +197,10 @@ def test_disassembly():
         "   1  r1 = fma -|s0|, 1.0, 2.5",
         "   2  r0 = max r1, r0",
         "finish:",
-        "   3  r0 = max r0, r0^8",
-        "   4  r0 = max r0, r0^4",
-        "   5  r0 = max r0, r0^2",
-        "   6  r0 = max r0, r0^1 -> s1",
+        "   3  r1 = max r0, r0^8",
+        "   4  r0 = max r1, r1^4",
+        "   5  r1 = max r0, r0^2",
+        "   6  r0 = max r1, r1^1 -> s1",
     ]
     assert v.disassemble(bytes(8)) == "   0  invalid 0x0000000000000000"
     with pytest.raises(ShapeError, match="7 bytes"):

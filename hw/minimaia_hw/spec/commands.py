@@ -156,7 +156,7 @@ class Stream:
     address: int = bits(SRAM_ADDRESS_BITS, "Of row 0")
     stride: int = bits(SRAM_ADDRESS_BITS, "Bytes between rows; 0 repeats one row")
     format: int = bits(2, "Format code: `f32`, `bf16` or `i32`")
-    single: int = bits(1, "One element a row: read into every column, written from column 0")
+    single: int = bits(1, "One element a row: read into every column, written from column 0 alone")
 
 
 @dataclass(frozen=True, slots=True)

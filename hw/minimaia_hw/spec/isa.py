@@ -104,7 +104,7 @@ class Instruction:
     abs_a: int = bits(1, "Clear the top bit of a")
     neg_a: int = bits(1, "Then flip the top bit of a")
     neg_c: int = bits(1, "Flip the top bit of c")
-    swizzle: int = bits(1, "Column j reads register b from column j xor 2^(`immediate` mod 4)")
+    swizzle: int = bits(1, "Column j reads b, not `dst`, from column j xor 2^(`immediate` mod 4)")
     store: int = bits(3, "The stream that also takes the result; 6 or 7 for none", NO_STORE)
     reserved: int = bits(1, "Ignored")
     immediate: int = bits(32, "The bits that the `immediate` operand reads")

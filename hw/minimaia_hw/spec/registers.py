@@ -57,7 +57,10 @@ class Fault(IntEnum):
 
 FAULTS = {
     Fault.BAD_COMMAND: ("the command is corrupt, or not valid for this engine", None),
-    Fault.BAD_INSTRUCTION: ("the vector program holds an unknown operation", "instruction"),
+    Fault.BAD_INSTRUCTION: (
+        "the vector program holds an unknown operation or a swizzle in place",
+        "instruction",
+    ),
     Fault.SRAM_RANGE: ("an access lies outside SRAM", "SRAM address"),
     Fault.MEMORY_RANGE: ("an access lies outside device memory", "memory address"),
     Fault.BAD_INDEX: ("a row index is out of range", "index"),

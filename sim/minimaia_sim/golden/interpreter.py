@@ -32,7 +32,7 @@ def run(command: Vector, memory: Sequence[int], sram: Sram) -> Iterator[int]:
     loop = command.setup + command.body
     program = [_decode(word) for word in memory[command.start : command.start + loop + command.finish]]
     for address, instruction in enumerate(program, command.start):
-        if instruction.op not in OPS:
+        if instruction.op not in OPS or (instruction.swizzle and instruction.b == instruction.dst):
             raise CommandFault(Fault.BAD_INSTRUCTION, address)
 
     chunk = max(1, _CHUNK_ELEMENTS // max(command.cols, VECTOR_WIDTH))

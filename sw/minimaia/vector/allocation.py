@@ -27,7 +27,9 @@ def allocate(parts: Sequence[Sequence[Instruction]]) -> list[Instruction] | None
     allocated = []
     for index, instruction in enumerate(program):
         if instruction.dst not in real:
-            free = next((register for register, end in enumerate(busy_until) if end <= index), None)
+            # A swizzle must not overwrite the register that its other columns have yet to read.
+            swizzled = real.get(instruction.b) if instruction.swizzle else None
+            free = next((r for r, end in enumerate(busy_until) if end <= index and r != swizzled), None)
             if free is None:
                 return None
             real[instruction.dst] = free

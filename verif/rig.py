@@ -1,4 +1,4 @@
-"""The least that drives the model: no driver, only its registers and rings."""
+"""The least that drives a backend: no driver, only its registers and rings."""
 
 from minimaia_hw.spec import commands, registers
 from minimaia_hw.spec.commands import Dimension, Dma, Engine, Signal, Wait, WaitMode
@@ -36,46 +36,52 @@ def give(semaphore, amount=1, **fields):
 
 
 class Rig:
-    def __init__(self, config=CONFIG, seed=None, races=False, ring_log2=8):
-        self.model = ModelBackend(config, seed=seed)
-        self.model.check_races = races
+    def __init__(self, backend, ring_log2=8):
+        self.backend = backend
         self.ring_log2 = ring_log2
         self.reset()
 
     def reset(self):
-        self.model.write_register(Hub.RESET.offset, 1)
+        self.backend.write_register(Hub.RESET.offset, 1)
+        self.backend.write_register(Hub.IRQ_ENABLE.offset, Status.IDLE | Status.STALLED | Status.FAULT)
+        assert self.run() == Status.IDLE
         self.pushed = dict.fromkeys(Engine, 0)
         for engine in Engine:
             self.set(engine, Queue.RING_BASE, RINGS + (engine << 16))
             self.set(engine, Queue.RING_LOG2, self.ring_log2)
 
     def get(self, engine, register):
-        return self.model.read_register(registers.queue_address(0, engine, register))
+        return self.backend.read_register(registers.queue_address(0, engine, register))
 
     def set(self, engine, register, value):
-        self.model.write_register(registers.queue_address(0, engine, register), value)
+        self.backend.write_register(registers.queue_address(0, engine, register), value)
 
     def semaphore(self, number):
-        return self.model.read_register(registers.semaphore_address(0, number))
+        return self.backend.read_register(registers.semaphore_address(0, number))
 
     def set_semaphore(self, number, value):
-        self.model.write_register(registers.semaphore_address(0, number), value)
+        self.backend.write_register(registers.semaphore_address(0, number), value)
 
-    def push(self, engine, body, *syncs, overlap=False):
+    def push(self, engine, body, *syncs, overlap=False, ring=True):
         """Queue a body with its waits and signals, or the bytes of a command."""
         waits, signals = (tuple(x for x in syncs if isinstance(x, kind)) for kind in (Wait, Signal))
         raw = body if isinstance(body, bytes) else commands.encode(body, waits, signals, overlap=overlap)
         slot = self.pushed[engine] % (1 << self.ring_log2)
-        self.model.write_memory(RINGS + (engine << 16) + 64 * slot, raw)
+        self.backend.write_memory(RINGS + (engine << 16) + 64 * slot, raw)
         self.pushed[engine] += 1
-        self.set(engine, Queue.DOORBELL, self.pushed[engine] % 2**16)
+        if ring:
+            self.ring(engine)
+
+    def ring(self, *engines):
+        for engine in engines or Engine:
+            self.set(engine, Queue.DOORBELL, self.pushed[engine] % 2**16)
 
     def run(self):
         for _ in range(1000):
-            if status := self.model.read_register(Hub.STATUS.offset):
+            if status := self.backend.read_register(Hub.STATUS.offset) & ~Status.RESETTING:
                 return Status(status)
-            self.model.wait(10_000)
-        raise AssertionError("the model never came to rest")
+            self.backend.wait(10_000)
+        raise AssertionError("the device never came to rest")
 
     def do(self, engine, body):
         self.push(engine, body)
@@ -90,9 +96,15 @@ class Rig:
 
     def put(self, address, data):
         """Write SRAM by way of device memory."""
-        self.model.write_memory(RINGS // 2, data)
+        self.backend.write_memory(RINGS // 2, data)
         self.do(IN, dma(RINGS // 2, address, len(data) // 2, memory_format=1, sram_format=1))
 
     def peek(self, address, size):
         self.do(OUT, dma(RINGS // 2, address, size // 2, memory_format=1, sram_format=1))
-        return self.model.read_memory(RINGS // 2, size)
+        return self.backend.read_memory(RINGS // 2, size)
+
+
+def model_rig(config=CONFIG, seed=None, races=False, ring_log2=8):
+    model = ModelBackend(config, seed=seed)
+    model.check_races = races
+    return Rig(model, ring_log2)

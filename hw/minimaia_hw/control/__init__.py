@@ -1,0 +1,1 @@
+"""Command queues and the registers of a tile."""

@@ -1,0 +1,169 @@
+"""An engine's in-order command queue."""
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from ..parts.buffers import Fifo
+from ..parts.logic import Expression, any_of, assign, bundle, copy, layout_of, register, wire
+from ..parts.ports import FAULT, OWNER_BITS, EnginePort, ReadPort, first_fault
+from ..spec.commands import ENGINE_OPCODES, HEADER_BITS, MEMORY_ADDRESS_BITS, Engine, Header, Opcode, WaitMode
+from ..spec.registers import COUNT_BITS, Fault
+from ..sync.semaphores import Action, SemaphorePort
+from .fetch import RING, Fetcher
+
+_IN_FLIGHT = 8
+_SIGNAL = data.StructLayout({"semaphore": 6, "amount": COUNT_BITS, "wrap": 1})
+_RETIREMENT = data.StructLayout({"signals": data.ArrayLayout(_SIGNAL, 2), "sync": 1})
+
+QUEUE_STATUS = data.StructLayout(
+    {
+        "completed": COUNT_BITS,
+        "fault_cause": 4,
+        "fault_command": COUNT_BITS,
+        "fault_detail": 32,
+        "idle": 1,
+        "blocked": 1,
+        "busy": 1,
+        "retires": 1,
+    }
+)
+"""`blocked`: only a semaphore can let it go on. `busy`: a command is past its waits, not complete."""
+
+
+class CommandQueue(wiring.Component):
+    """Fetch each command, check it, take its waits, hand it to the engine, and signal once it is done.
+
+    The first fault is latched. No command starts while `halt` is high. `expired` is the watchdog's
+    verdict, and is a fault unless the queue has nothing that it could do.
+    """
+
+    ring: data.View
+    halt: Signal
+    expired: Signal
+    fetch: Expression
+    waits: Expression
+    signals: Expression
+    engine: Expression
+    status: data.View
+
+    def __init__(self, engine: Engine, word_bytes: int) -> None:
+        self._engine, self._word_bytes = engine, word_bytes
+        super().__init__(
+            {
+                "ring": In(RING),
+                "halt": In(1),
+                "expired": In(1),
+                "fetch": Out(ReadPort(MEMORY_ADDRESS_BITS, word_bytes)),
+                "waits": Out(SemaphorePort()),
+                "signals": Out(SemaphorePort()),
+                "engine": Out(EnginePort()),
+                "status": Out(QUEUE_STATUS),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.fetcher = fetcher = Fetcher(self._word_bytes)
+        m.submodules.retiring = retiring = Fifo(_RETIREMENT, _IN_FLIGHT)
+        wiring.connect(m, fetcher.port, wiring.flipped(self.fetch))
+        m.d.comb += fetcher.ring.eq(self.ring)
+
+        started, completed = Signal(OWNER_BITS), Signal(COUNT_BITS)
+        drained = wire(m, started == completed[:OWNER_BITS])
+        refusal = self._start(m, fetcher.o, retiring.i, started, drained)
+        overflow = self._retire(m, retiring.o, completed)
+
+        idle, blocked = wire(m, completed == self.ring.doorbell), self.waits.refused & drained
+        m.d.comb += assign(self.status, completed=completed, idle=idle, blocked=blocked, busy=~drained)
+        stuck = bundle(FAULT)
+        m.d.comb += assign(
+            stuck, cause=Mux(self.expired & ~idle & ~blocked, Fault.NO_PROGRESS, 0), owner=completed
+        )
+
+        fault, latched, command = register(FAULT), Signal(), register(COUNT_BITS)
+        raised = wire(m, first_fault(self.engine.fault, self.fetch.fault, overflow, refusal, stuck))
+        with m.If(~latched & raised.cause.any()):
+            m.d.sync += [fault.eq(raised), command.eq(completed), latched.eq(1)]
+        with m.If(latched):
+            ahead = (fault.owner - command[:OWNER_BITS])[:OWNER_BITS]
+            m.d.comb += assign(
+                self.status, fault_cause=fault.cause, fault_command=command + ahead, fault_detail=fault.detail
+            )
+        return m
+
+    def _start(
+        self,
+        m: Module,
+        fetched: stream.Interface,
+        retiring: stream.Interface,
+        started: Signal,
+        drained: Signal,
+    ) -> Expression:
+        header = layout_of(Header)(fetched.p.bits[:HEADER_BITS])
+        first, second = header.waits
+        valid = (
+            fetched.p.intact
+            & header.opcode.matches(*ENGINE_OPCODES[self._engine])
+            & Cat(wait.mode.matches(*WaitMode) for wait in header.waits).all()
+            & ~(first.mode.any() & second.mode.any() & (first.semaphore == second.semaphore))
+            & ~any_of(signal.nodes.any() | signal.chip.any() for signal in header.signals)
+        )
+        is_sync = header.opcode == Opcode.SYNC
+        command = self.engine.command
+        m.d.comb += assign(command.p, opcode=header.opcode, owner=started, body=fetched.p.bits[HEADER_BITS:])
+        m.d.comb += retiring.p.sync.eq(is_sync)
+        for step, wait in zip(self.waits.steps, header.waits, strict=True):
+            m.d.comb += [step.action.eq(wait.mode), *copy(step, wait, "semaphore amount")]
+        for kept, signal in zip(retiring.p.signals, header.signals, strict=True):
+            m.d.comb += copy(kept, signal, "semaphore amount wrap")
+
+        refusal = bundle(FAULT)
+        m.d.comb += refusal.owner.eq(started)
+        with m.FSM(name="start"):
+            with m.State("CHECK"):
+                with m.If(fetched.valid & ~self.halt & retiring.ready & (header.overlap | drained)):
+                    with m.If(~valid):
+                        m.next = "REFUSE"
+                    with m.Elif(first.mode.any() | second.mode.any()):
+                        m.next = "WAIT"
+                    with m.Else():
+                        m.next = "DISPATCH"
+            with m.State("WAIT"):
+                m.d.comb += self.waits.valid.eq(1)
+                with m.If(self.waits.done):
+                    m.next = "DISPATCH"
+            with m.State("DISPATCH"):
+                m.d.comb += command.valid.eq(~is_sync & ~self.halt)
+                with m.If((is_sync | command.ready) & ~self.halt):
+                    m.d.comb += [fetched.ready.eq(1), retiring.valid.eq(1)]
+                    m.d.sync += started.eq(started + 1)
+                    m.next = "CHECK"
+            with m.State("REFUSE"):
+                m.d.comb += refusal.cause.eq(Mux(drained, Fault.BAD_COMMAND, 0))
+        return refusal
+
+    def _retire(self, m: Module, retiring: stream.Interface, completed: Signal) -> Expression:
+        finished, second = Signal(range(_IN_FLIGHT + 2)), Signal()
+        signal = wire(m, _SIGNAL(Mux(second, retiring.p.signals[1], retiring.p.signals[0])))
+        step = self.signals.steps[0]
+        m.d.comb += copy(step, signal, "semaphore amount")
+        m.d.comb += step.action.eq(Mux(signal.wrap, Action.ADD_WRAPPING, Action.ADD))
+
+        overflowed = Signal()
+        with m.If(self.signals.refused):
+            m.d.sync += overflowed.eq(1)
+        with m.If(retiring.valid & (retiring.p.sync | finished.any()) & ~overflowed):
+            m.d.comb += self.signals.valid.eq(signal.amount.any())
+            with m.If(self.signals.done | ~signal.amount.any()):
+                m.d.sync += second.eq(~second)
+                with m.If(second):
+                    m.d.comb += [retiring.ready.eq(1), self.status.retires.eq(1)]
+                    m.d.sync += completed.eq(completed + 1)
+        m.d.sync += finished.eq(finished + self.engine.done - (retiring.ready & ~retiring.p.sync))
+
+        overflow = bundle(FAULT)
+        m.d.comb += assign(
+            overflow, cause=Mux(overflowed, Fault.OVERFLOW, 0), owner=completed, detail=signal.semaphore
+        )
+        return overflow

@@ -1,0 +1,200 @@
+"""Cutting rows into the pieces that are read and written."""
+
+from amaranth import Module, Mux, Signal, signed
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from ..mx.decode import by_format, is_one_of
+from ..parts.logic import Expression, assign, fires, register, smaller, wire
+from ..spec.formats import BF16
+from ..sram.reader import read_piece
+from ..sram.writer import write_piece
+from .steps import GROUP, Path, address_bits, beat_layout, converter_lanes
+from .walker import JOB, row_layout
+
+_NEAR_BITS = 7
+"""Enough to count past the longest block."""
+
+
+def step_layout(word_bytes: int, *, inward: bool) -> data.StructLayout:
+    source, destination = address_bits(inward=inward)
+    return data.StructLayout(
+        {
+            "read": read_piece(source, word_bytes, beat_layout(word_bytes)["tag"].shape),
+            "write": write_piece(destination, word_bytes),
+            "reads": 1,
+            "writes": 1,
+        }
+    )
+
+
+class Cutter(wiring.Component):
+    """One step a cycle, each of which may read a piece and may write one.
+
+    A row goes block by block: a word of a copy, a square of a transpose, or an MX block. The path gives
+    one beat for each piece to write, once it has had the block's pieces up to that step, or for a
+    transpose all of them.
+    """
+
+    job: data.View
+    rows: stream.Interface
+    o: stream.Interface
+
+    def __init__(self, word_bytes: int, *, inward: bool) -> None:
+        self._word_bytes, self._inward = word_bytes, inward
+        super().__init__(
+            {
+                "job": In(JOB),
+                "rows": In(stream.Signature(row_layout(word_bytes, inward=inward))),
+                "o": Out(stream.Signature(step_layout(word_bytes, inward=inward))),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        job, command, step = self.job, self.job.command, self.o.p
+        read, write, tag = step.read, step.write, step.read.tag
+        word_bytes, lanes = self._word_bytes, converter_lanes(self._word_bytes)
+        row, block_source = register(self.rows.payload.shape()), register(len(read.address))
+        left, at, second, opens = register(len(job.length)), register(5), register(1), register(1)
+
+        # What the job implies settles in the cycle before its first row.
+        sizes = data.StructLayout(
+            {"span": _NEAR_BITS, "header": 2, "group": 4, "mx": 1, "sram": 2, "memory": 2}
+        )
+        fixed, code = register(sizes), command.memory_format
+        is_mx, narrow = (
+            wire(m, is_one_of(code, lambda format: format.is_mx)),
+            wire(m, command.sram_format == BF16.code),
+        )
+        converted = Mux(is_mx, by_format(m, code, lambda format: format.block), lanes)
+        square = Mux(narrow, word_bytes // 2, word_bytes // 4)
+        m.d.sync += assign(
+            fixed,
+            span=Mux(
+                job.path == Path.CONVERT, converted, Mux(job.path == Path.TRANSPOSE, square, word_bytes)
+            ),
+            header=by_format(m, code, lambda format: format.header_bytes),
+            group=by_format(m, code, lambda format: format.element_bits),
+            mx=is_mx,
+            sram=Mux(narrow, 1, 2),
+            memory=Mux(code == BF16.code, 1, 2),
+        )
+
+        def scaled(count: Expression, log2: Expression) -> Expression:
+            return Mux(log2[0], count.shift_left(1), count.shift_left(2))
+
+        near = wire(m, Mux(left[_NEAR_BITS:].any(), (1 << _NEAR_BITS) - 1, left[:_NEAR_BITS]))
+        last_block, width = wire(m, near <= fixed.span), wire(m, smaller(near, fixed.span))
+        ahead = Signal(signed(_NEAR_BITS + 1))
+        live = wire(m, Mux(ahead < 0, 0, smaller(ahead[:-1], lanes))[: lanes.bit_length()])
+        closes, ends_pass, last_write = Signal(init=1), Signal(), Signal(init=1)
+        source_step, destination_step, at_step = (
+            Signal.like(read.address),
+            Signal.like(write.address),
+            Signal.like(at),
+        )
+        m.d.comb += [
+            ahead.eq(near - at),
+            *assign(read, address=row.source, follows=~opens, owner=job.owner),
+            *assign(tag, path=job.path, format=code, narrow=fixed.sram[0], leading=~second),
+            *assign(write, address=row.destination, owner=job.owner, end=row.last & last_block & last_write),
+            *assign(step, reads=job.path != Path.FILL, writes=1),
+            write.tail.eq(last_block & last_write),
+        ]
+
+        with m.If(job.path == Path.TRANSPOSE):
+            side = ("memory", "sram") if self._inward else ("sram", "memory")
+            m.d.comb += [
+                *assign(step, reads=at < row.height, writes=at < width),
+                *assign(read, size=scaled(width, fixed.sram), follows=0),
+                *assign(tag, closes=at + 1 == row.height, count=width),
+                *assign(write, size=scaled(row.height, fixed.sram), tail=1),
+                last_write.eq(at + 1 == width),
+                closes.eq((at + 1 >= row.height) & (at + 1 >= width)),
+                source_step.eq(command.dims[0][f"{side[0]}_stride"]),
+                destination_step.eq(command.dims[0][f"{side[1]}_stride"]),
+                at_step.eq(1),
+            ]
+        with m.Elif(job.path == Path.CONVERT):
+            memory, sram = (read, write) if self._inward else (write, read)
+            memory_step, sram_step = (
+                (source_step, destination_step) if self._inward else (destination_step, source_step)
+            )
+            m.d.comb += [
+                sram.size.eq(scaled(live, fixed.sram)),
+                sram_step.eq(Mux(fixed.sram[0], 2 * lanes, 4 * lanes)),
+            ]
+            m.d.comb += tag.count.eq(live)
+            with m.If(~fixed.mx):
+                m.d.comb += [memory.size.eq(scaled(live, fixed.memory)), memory_step.eq(memory.size)]
+            with m.Else():
+                m.d.comb += [
+                    memory.size.eq(Mux(second, fixed.group, fixed.header)),
+                    memory_step.eq(memory.size),
+                ]
+                through = wire(m, at + lanes == fixed.span)
+                m.d.comb += [
+                    closes.eq(second & through),
+                    last_write.eq(closes),
+                    at_step.eq(lanes),
+                    tag.closes.eq(through),
+                ]
+                if self._inward:
+                    m.d.comb += [
+                        *assign(step, reads=at[:3] == 0, writes=second),
+                        ends_pass.eq(~second),
+                        write.tail.eq(ahead <= lanes),
+                    ]
+                else:
+                    # The block is read twice: for its scale, and then for its elements.
+                    m.d.comb += [
+                        step.writes.eq(Mux(second, at[:3] == GROUP - lanes, through)),
+                        ends_pass.eq(~second & through),
+                        read.follows.eq(at.any()),
+                    ]
+        with m.Else():
+            m.d.comb += [
+                read.size.eq(width),
+                write.size.eq(width),
+                source_step.eq(word_bytes),
+                destination_step.eq(word_bytes),
+            ]
+
+        m.d.comb += self.rows.ready.eq(~self.o.valid | self.o.ready & closes & last_block)
+        with m.If(fires(self.o)):
+            m.d.sync += [opens.eq(0), at.eq(at + at_step)]
+            with m.If(step.writes):
+                m.d.sync += row.destination.eq(row.destination + destination_step)
+            with m.If(step.reads):
+                m.d.sync += row.source.eq(row.source + source_step)
+            with m.If(ends_pass):
+                m.d.sync += [second.eq(1), at.eq(0)]
+            with m.If(closes):
+                m.d.sync += [second.eq(0), at.eq(0), left.eq(left - fixed.span)]
+            self._rewind(m, row.source, block_source, source_step, closes, ends_pass)
+        with m.If(self.rows.ready):
+            m.d.sync += self.o.valid.eq(self.rows.valid)
+        with m.If(fires(self.rows)):
+            m.d.sync += [row.eq(self.rows.payload), block_source.eq(self.rows.p.source), left.eq(job.length)]
+            m.d.sync += [at.eq(0), second.eq(0), opens.eq(1)]
+        return m
+
+    def _rewind(
+        self,
+        m: Module,
+        source: Expression,
+        block_source: Signal,
+        step: Signal,
+        closes: Signal,
+        ends_pass: Signal,
+    ) -> None:
+        """Take the source back to the top of the next square, or to the start of a block to quantise."""
+        with m.If(closes & (self.job.path == Path.TRANSPOSE)):
+            following = wire(m, block_source + self._word_bytes)
+            m.d.sync += [source.eq(following), block_source.eq(following)]
+        if not self._inward:
+            with m.Elif(closes):
+                m.d.sync += block_source.eq(source + step)
+            with m.Elif(ends_pass):
+                m.d.sync += source.eq(block_source)

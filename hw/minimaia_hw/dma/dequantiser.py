@@ -1,0 +1,81 @@
+"""Converting what comes in from memory to `f32` or `bf16`."""
+
+from amaranth import Cat, Const, Module, Mux, Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from ..mx.decode import NAN_SCALE, by_format, is_one_of, left_align, scale_element, unpack_element
+from ..parts.buffers import Skid
+from ..parts.floats import INFINITY, round_to_bf16, widen_bf16
+from ..parts.logic import Expression, Stage, fires, register, wire
+from ..spec.formats import BF16, CANONICAL_NAN
+from .steps import GROUP, beat_layout, converter_lanes
+
+
+class Dequantiser(wiring.Component):
+    """An MX block comes as its header and then groups of 8 elements; other formats as a beat for a beat.
+
+    MX values are decoded exactly to FP32, and rounded from there. Latency 4, one beat out a cycle.
+    """
+
+    i: stream.Interface
+    o: stream.Interface
+
+    def __init__(self, word_bytes: int) -> None:
+        self._lanes = converter_lanes(word_bytes)
+        super().__init__(
+            {"i": In(stream.Signature(beat_layout(word_bytes))), "o": Out(stream.Signature(32 * self._lanes))}
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        lanes, bits, tag = self._lanes, self.i.p.data, self.i.p.tag
+        m.submodules.output = output = Skid(32 * lanes)
+        wiring.connect(m, output.o, wiring.flipped(self.o))
+        advances, valid = output.i.ready, Signal(3)
+
+        is_mx = wire(m, is_one_of(tag.format, lambda format: format.is_mx))
+        is_header, part = wire(m, is_mx & tag.leading), Signal(range(GROUP // lanes))
+        scale, micros = register(8), register(8)
+        m.d.comb += self.i.ready.eq(advances & (~is_mx | is_header | part.all()))
+        with m.If(advances):
+            m.d.sync += valid.eq(Cat(self.i.valid & ~is_header, valid))
+        with m.If(fires(self.i) & is_header):
+            m.d.sync += Cat(scale, micros).eq(bits)
+        with m.Elif(self.i.valid & advances & is_mx):
+            m.d.sync += [part.eq(part + 1), micros.eq(micros[lanes // 2 :])]
+
+        picked = Stage(m, advances & self.i.valid)
+        group = by_format(
+            m,
+            tag.format,
+            lambda format: Cat(left_align(bits.word_select(i, format.element_bits)) for i in range(GROUP)),
+        )
+        codes = picked(group.word_select(part, 8 * lanes))
+        widened = Cat(widen_bf16(bits.word_select(lane, 16)) for lane in range(lanes))
+        plain = picked(Mux(tag.format == BF16.code, widened, bits[: 32 * lanes]))
+        scale, micros, tag, is_mx = map(picked, (scale, micros, tag, is_mx))
+
+        unpacked = Stage(m, advances & valid[0])
+        elements = [
+            unpacked(unpack_element(m, tag.format, codes.word_select(lane, 8), micros[lane // 2]))
+            for lane in range(lanes)
+        ]
+        plain, scale, narrow, is_mx = map(unpacked, (plain, scale, tag.narrow, is_mx))
+
+        scaled = Stage(m, advances & valid[1])
+        values = scaled(Mux(is_mx, Cat(_to_fp32(m, element, scale) for element in elements), plain))
+        narrow = scaled(narrow)
+
+        narrowed = Cat(round_to_bf16(values.word_select(lane, 32)) for lane in range(lanes))
+        m.d.comb += [output.i.valid.eq(valid[2]), output.i.payload.eq(Mux(narrow, narrowed, values))]
+        return m
+
+
+def _to_fp32(m: Module, element: Expression, scale: Expression) -> Expression:
+    mantissa, exponent = scale_element(m, element, scale)
+    subnormal = mantissa.shift_left(15) >> (-exponent)[:5]
+    small = wire(m, ~mantissa[7] | (exponent <= 0))
+    finite = Mux(small, subnormal[:23], Cat(Const(0, 16), mantissa[:7], exponent[:8]))
+    magnitude = Mux(element.infinite | mantissa[7] & (exponent >= 255), INFINITY, finite)
+    return wire(m, Mux(element.nan | (scale == NAN_SCALE), CANONICAL_NAN, Cat(magnitude[:31], element.sign)))

@@ -1,0 +1,46 @@
+"""What the parts of a DMA channel tell one another."""
+
+from enum import IntEnum
+
+from amaranth.lib import data
+
+from ..spec.commands import MEMORY_ADDRESS_BITS, SRAM_ADDRESS_BITS
+
+GROUP = 8
+"""MX elements that fill a whole number of bytes in every format."""
+
+
+class Path(IntEnum):
+    """The way that bytes take from the source to the destination."""
+
+    COPY = 0
+    FILL = 1
+    TRANSPOSE = 2
+    CONVERT = 3
+
+
+def address_bits(*, inward: bool) -> tuple[int, int]:
+    """Of the source and of the destination."""
+    return (MEMORY_ADDRESS_BITS, SRAM_ADDRESS_BITS) if inward else (SRAM_ADDRESS_BITS, MEMORY_ADDRESS_BITS)
+
+
+def converter_lanes(word_bytes: int) -> int:
+    return min(GROUP, word_bytes // 4)
+
+
+def beat_layout(word_bytes: int) -> data.StructLayout:
+    """The bytes of a piece that was read, with its `tag`.
+
+    To the transposer, `closes` marks a block's last row and `count` is its width. To a converter, `count`
+    is the live elements, `leading` marks a block's header or its first pass, and `closes` its last piece.
+    `format` is that of the memory side, and `narrow` says that the SRAM side is `bf16`.
+    """
+    tag = {
+        "path": 2,
+        "format": 4,
+        "narrow": 1,
+        "leading": 1,
+        "closes": 1,
+        "count": range(word_bytes // 2 + 1),
+    }
+    return data.StructLayout({"data": 8 * word_bytes, "tag": data.StructLayout(tag)})

@@ -1,0 +1,1 @@
+"""The hub: host registers and the memory port."""

@@ -1,0 +1,134 @@
+"""The hub: what the host sees of the device, and what the tiles see of memory."""
+
+from amaranth import Cat, Const, Module, Mux, ResetInserter, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from ..control.bus import SideBand, counter, read_mux
+from ..noc.flits import Link
+from ..noc.interface import PAGE_COUNT_BITS
+from ..parts.logic import Expression, any_of, assign, wire
+from ..spec import registers
+from ..spec.config import Config
+from .axi import Axi, AxiLite
+from .host_port import HostPort
+from .memory_port import MemoryPort
+
+_SHORTEST_RESET = 4
+"""Cycles, for the tiles' cleared state to reach `STATUS`."""
+_TICKS_WITHOUT_PROGRESS = 3
+"""One more than the memory port waits, so that a silent bus is reported as such."""
+
+
+class Hub(wiring.Component):
+    """Host registers, interrupt, watchdog, soft reset and the memory port."""
+
+    s_axil: Expression
+    m_axi: Expression
+    irq: Signal
+    link: Expression
+    tiles: list[Expression]
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "s_axil": In(AxiLite()),
+                "m_axi": Out(Axi(config.word_bytes)),
+                "irq": Out(1),
+                "link": In(Link(config)),
+                "tiles": Out(SideBand()).array(config.tiles),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        config, axi, names = self._config, self.m_axi, registers.Hub
+        clear_port = Signal()
+        memory = MemoryPort(config)
+        m.submodules.memory = ResetInserter(clear_port)(memory)
+        m.submodules.host = host = HostPort()
+        wiring.connect(m, wiring.flipped(self.s_axil), host.axi)
+        wiring.connect(m, wiring.flipped(self.link), memory.link)
+        wiring.connect(m, memory.axi, wiring.flipped(axi))
+
+        irq_enable = Signal(len(registers.Status))
+        period = Signal(24, init=registers.DEFAULT_WATCHDOG)
+        pages = Signal(PAGE_COUNT_BITS, init=1 << PAGE_COUNT_BITS - 1)
+        resetting = Signal()
+
+        idle, quiet = (
+            wire(m, Cat(getattr(tile, name) for tile in self.tiles).all()) for name in ("idle", "quiet")
+        )
+        faulted = wire(m, any_of(tile.faulted for tile in self.tiles))
+        status = wire(m, Cat(idle & ~resetting, quiet & ~idle & ~resetting, faulted & ~resetting, resetting))
+        m.d.sync += self.irq.eq((status & irq_enable).any())
+
+        # The watchdog ticks once a period. Counting ticks costs far less than a timer for each use.
+        elapsed, tick, ticks = Signal.like(period), Signal(), Signal(range(_TICKS_WITHOUT_PROGRESS + 1))
+        m.d.sync += [elapsed.eq(Mux(tick, 0, elapsed + 1)), tick.eq(~tick & (elapsed >= period))]
+        moved = any_of(tile.progress for tile in self.tiles)
+        with m.If(~resetting & (moved | quiet | faulted)):
+            m.d.sync += ticks.eq(0)
+        with m.Elif(tick & (ticks != _TICKS_WITHOUT_PROGRESS)):
+            m.d.sync += ticks.eq(ticks + 1)
+
+        # A soft reset lets the bursts on the bus finish, unless they take a whole period.
+        held = Signal(range(_SHORTEST_RESET + 1))
+        m.d.comb += [memory.tick.eq(tick), memory.draining.eq(resetting)]
+        m.d.sync += clear_port.eq(
+            resetting & ~clear_port & (held == _SHORTEST_RESET) & (memory.idle | ticks.any())
+        )
+        with m.If(held != _SHORTEST_RESET):
+            m.d.sync += held.eq(held + 1)
+        with m.If(clear_port):
+            m.d.sync += resetting.eq(0)
+
+        offset_bits = exact_log2(registers.TILE_STRIDE)
+        offset, target = host.address[:offset_bits], host.address[offset_bits:]
+        with m.If(host.start & host.write & (target == 0)), m.Switch(offset[2:]):
+            with m.Case(names.RESET.offset // 4), m.If(host.write_data[0]):
+                m.d.sync += [resetting.eq(1), held.eq(0), elapsed.eq(0), tick.eq(0), ticks.eq(0)]
+            for name, setting in (
+                (names.IRQ_ENABLE, irq_enable),
+                (names.WATCHDOG, period),
+                (names.MEMORY_PAGES, pages),
+            ):
+                with m.Case(name.offset // 4):
+                    m.d.sync += setting.eq(host.write_data)
+
+        beat_shift = exact_log2(config.word_bytes)
+        readable = {
+            names.ID.offset: Const(registers.MAGIC, 32),
+            names.VERSION.offset: Const(registers.VERSION, 32),
+            names.GEOMETRY.offset: Const(registers.geometry(config), 32),
+            names.SRAM_KIB.offset: Const(config.sram_kib, 32),
+            names.STATUS.offset: status,
+            names.IRQ_ENABLE.offset: irq_enable,
+            names.WATCHDOG.offset: period,
+            names.MEMORY_PAGES.offset: pages,
+            names.CYCLES.offset: counter(m, ~idle),
+            names.BYTES_READ.offset: counter(m, (axi.rvalid & axi.rready).shift_left(beat_shift)),
+            names.BYTES_WRITTEN.offset: counter(m, (axi.wvalid & axi.wready).shift_left(beat_shift)),
+        }
+        m.d.comb += host.read_data.eq(Mux(target == 0, read_mux(m, offset, readable), 0))
+
+        for index, tile in enumerate(self.tiles):
+            m.d.comb += [
+                tile.start.eq(host.start & (target == index + 1) & ~resetting),
+                *assign(tile.access, address=offset, write=host.write, data=host.write_data),
+                tile.reset.eq(resetting),
+                tile.pages.eq(pages),
+            ]
+            m.d.sync += [
+                tile.halt.eq(faulted),
+                tile.expired.eq((ticks == _TICKS_WITHOUT_PROGRESS) & ~resetting),
+            ]
+            with m.If(tile.finish):
+                m.d.comb += host.read_data.eq(tile.data)
+        # The hub answers for itself, for tiles that do not exist, and for tiles in reset.
+        answers = Signal()
+        m.d.sync += answers.eq(host.start & ~any_of(tile.start for tile in self.tiles))
+        m.d.comb += host.finish.eq(answers | any_of(tile.finish for tile in self.tiles))
+        return m

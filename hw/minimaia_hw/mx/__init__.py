@@ -1,0 +1,1 @@
+"""MX elements to and from floats."""

@@ -1,0 +1,80 @@
+"""What travels on the two data planes. Requests and responses have separate links and buffers."""
+
+from enum import IntEnum
+
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from ..parts.ports import OWNER_BITS
+from ..spec.commands import MEMORY_ADDRESS_BITS, Engine
+from ..spec.config import Config
+from .mesh import Mesh
+
+BURST_BITS = 3
+"""A burst stays within an aligned group of 8 words, and so within a 4 KiB page."""
+
+
+class Client(IntEnum):
+    """Who in a tile asked. The codes below these are the queues' command fetches, by engine."""
+
+    DMA_READ = len(Engine)
+    DMA_WRITE = len(Engine) + 1
+
+
+class Outcome(IntEnum):
+    OK = 0
+    ERROR = 1
+    TIMEOUT = 2
+
+
+def mesh_of(config: Config) -> Mesh:
+    return Mesh(config.mesh_rows, config.mesh_cols)
+
+
+def sender(config: Config) -> data.StructLayout:
+    """What a response repeats from its request. `end` marks the last write of a command."""
+    return data.StructLayout(
+        {"node": range(mesh_of(config).nodes), "client": 3, "owner": OWNER_BITS, "end": 1}
+    )
+
+
+def request_flit(config: Config) -> data.StructLayout:
+    """A read of `more` + 1 words, or one word of a write. A write burst is a packet of consecutive words."""
+    return data.StructLayout(
+        {
+            "data": 8 * config.word_bytes,
+            "strobe": config.word_bytes,
+            "word": MEMORY_ADDRESS_BITS - exact_log2(config.word_bytes),
+            "more": BURST_BITS,
+            "write": 1,
+            "sender": sender(config),
+            "nodes": mesh_of(config).nodes,
+            "tail": 1,
+        }
+    )
+
+
+def response_flit(config: Config) -> data.StructLayout:
+    """A word read, or word that a command's writes have landed. After a failure, `data` is the address."""
+    return data.StructLayout(
+        {
+            "data": 8 * config.word_bytes,
+            "outcome": 2,
+            "sender": sender(config),
+            "nodes": mesh_of(config).nodes,
+            "tail": 1,
+        }
+    )
+
+
+class Link(wiring.Signature):
+    """A link, as the side that makes requests sees it."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(
+            {
+                "requests": Out(stream.Signature(request_flit(config))),
+                "responses": In(stream.Signature(response_flit(config))),
+            }
+        )

@@ -1,0 +1,83 @@
+"""One bank of SRAM."""
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from ..parts.buffers import ram
+from ..parts.logic import Expression, Stage, fires, merge_bytes, register, wire
+
+GRANULE_BYTES = 4
+"""The unit that the RAM writes, and that a check word can protect."""
+READ_LATENCY = 3
+
+
+def write_layout(word_bytes: int, depth: int) -> data.StructLayout:
+    return data.StructLayout(
+        {"data": 8 * word_bytes, "strobe": word_bytes, "row": range(depth), "partial": 1}
+    )
+
+
+def cuts_a_granule(strobe: Expression) -> Expression:
+    lowest = sum(1 << i for i in range(0, len(strobe), GRANULE_BYTES))
+    inner = lowest * ((1 << GRANULE_BYTES - 1) - 1)
+    return ((strobe ^ strobe[1:]) & inner).any()
+
+
+class Bank(wiring.Component):
+    """A read and a write each cycle. `data` follows a read by `READ_LATENCY`.
+
+    A write is seen by every read accepted in a later cycle. A `partial` one, which cuts a granule, is a
+    read-modify-write that closes the bank for four cycles. Both `ready` come from a register.
+    """
+
+    read: stream.Interface
+    write: stream.Interface
+    data: Signal
+
+    def __init__(self, *, word_bytes: int, depth: int) -> None:
+        self._depth = depth
+        super().__init__(
+            {
+                "read": In(stream.Signature(range(depth))),
+                "write": In(stream.Signature(write_layout(word_bytes, depth))),
+                "data": Out(8 * word_bytes),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.storage = storage = ram(len(self.data), self._depth, style="block")
+        ram_read, ram_write = storage.read_port(), storage.write_port(granularity=8 * GRANULE_BYTES)
+
+        held, writing = register(self.write.payload.shape()), Signal()
+        merging = Signal(READ_LATENCY + 1)  # One-hot: how far the old word has come.
+        closed = Signal()
+        m.d.comb += [self.read.ready.eq(~closed), self.write.ready.eq(~closed)]
+
+        addressed = Stage(m, fires(self.read) | merging[0])
+        row = addressed(Mux(merging[0], held.row, self.read.payload))
+        m.d.comb += [ram_read.addr.eq(row), ram_read.en.eq(addressed.valid)]
+        fetched = Stage(m, addressed.valid)
+        registered = Stage(m, fetched.valid)
+        word = registered(ram_read.data)
+        m.d.comb += self.data.eq(word)
+
+        starts_merge = wire(m, fires(self.write) & self.write.p.partial)
+        m.d.sync += [
+            merging.eq(Cat(starts_merge, merging)),
+            closed.eq(starts_merge | merging[:-1].any()),
+            writing.eq(fires(self.write) & ~self.write.p.partial | merging[-1]),
+        ]
+        with m.If(merging[-1]):
+            m.d.sync += held.data.eq(merge_bytes(held.strobe, held.data, word))
+        with m.Elif(fires(self.write)):
+            m.d.sync += held.eq(self.write.payload)
+
+        granules = Cat(held.strobe.word_select(i, GRANULE_BYTES).any() for i in range(len(ram_write.en)))
+        m.d.comb += [
+            ram_write.addr.eq(held.row),
+            ram_write.data.eq(held.data),
+            ram_write.en.eq(Mux(writing, granules, 0)),
+        ]
+        return m

@@ -1,0 +1,117 @@
+"""Interleaved banks behind fair arbiters."""
+
+from collections.abc import Sequence
+
+from amaranth import Array, Cat, Module, Mux, Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from ..parts.arbiter import RoundRobin
+from ..parts.logic import Expression, Stage, any_of, assign, bundle, fires, history, one_hot_select, wire
+from ..parts.ports import ReadPort, WritePort
+from ..spec.commands import SRAM_ADDRESS_BITS
+from ..spec.config import Config
+from ..spec.registers import Fault
+from .bank import READ_LATENCY, Bank, cuts_a_granule
+
+
+class Sram(wiring.Component):
+    """Word w is in bank w mod banks. Each bank serves one read and one write a cycle.
+
+    Reads take 4 cycles. A write has landed once it is accepted. A request out of range is never accepted,
+    and raises its port's fault. `conflict` is high a cycle after a port had to wait. Each `ready`
+    depends combinationally on the requests.
+    """
+
+    reads: list[Expression]
+    writes: list[Expression]
+    conflict: Signal
+
+    def __init__(self, config: Config, *, readers: int, writers: int) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "reads": In(ReadPort(SRAM_ADDRESS_BITS, config.word_bytes)).array(readers),
+                "writes": In(WritePort(SRAM_ADDRESS_BITS, config.word_bytes)).array(writers),
+                "conflict": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        config = self._config
+        bank_bits = exact_log2(config.sram_banks)
+        depth = config.sram_bytes // config.word_bytes // config.sram_banks
+        banks = [Bank(word_bytes=config.word_bytes, depth=depth) for _ in range(config.sram_banks)]
+        for index, bank in enumerate(banks):
+            m.submodules[f"bank{index}"] = bank
+
+        reading = [self._in_range(m, port, port.request.valid) for port in self.reads]
+        rows = [port.request.p.word[bank_bits:] for port in self.reads]
+        read_grants = self._arbitrate(m, "read", self.reads, reading, rows, [bank.read for bank in banks])
+        for port, granted in zip(self.reads, read_grants, strict=True):
+            arriving = history(m, granted, READ_LATENCY, reset=True)
+            source = history(m, port.request.p.word[:bank_bits], READ_LATENCY)
+            selected = Stage(m, arriving[-1])
+            word = selected(Array(bank.data for bank in banks)[source[-1]])
+            m.d.comb += [
+                port.request.ready.eq(granted),
+                port.response.valid.eq(selected.valid),
+                port.response.payload.eq(word),
+            ]
+
+        writing = [
+            self._in_range(m, port, port.request.valid & ~port.request.p.empty) for port in self.writes
+        ]
+        words = [bundle(banks[0].write.payload.shape()) for _ in self.writes]
+        write_grants = self._arbitrate(
+            m, "write", self.writes, writing, words, [bank.write for bank in banks]
+        )
+        for port, word, granted in zip(self.writes, words, write_grants, strict=True):
+            request = port.request.p
+            m.d.comb += assign(word, data=request.data, strobe=request.strobe, row=request.word[bank_bits:])
+            m.d.comb += [
+                word.partial.eq(cuts_a_granule(request.strobe)),
+                port.request.ready.eq(granted | request.empty),
+            ]
+            m.d.sync += port.done.eq(fires(port.request) & request.end)
+
+        m.d.sync += self.conflict.eq((Cat(reading, writing) & ~Cat(read_grants, write_grants)).any())
+        return m
+
+    def _in_range(self, m: Module, port: Expression, wanted: Expression) -> Expression:
+        request = port.request.p
+        outside = wire(m, request.word >= self._config.sram_bytes // self._config.word_bytes)
+        m.d.comb += assign(
+            port.fault,
+            cause=Mux(wanted & outside, Fault.SRAM_RANGE, Fault.NONE),
+            owner=request.owner,
+            detail=request.word.shift_left(exact_log2(self._config.word_bytes)),
+        )
+        return wire(m, wanted & ~outside)
+
+    def _arbitrate(
+        self,
+        m: Module,
+        name: str,
+        ports: Sequence[Expression],
+        wanted: Sequence[Expression],
+        payloads: Sequence[Expression],
+        banks: Sequence[stream.Interface],
+    ) -> list[Expression]:
+        """Give each bank the payload of one port that wants it. Returns which ports were served."""
+        bank_bits = exact_log2(len(banks))
+        served = []
+        for index, bank in enumerate(banks):
+            m.submodules[f"{name}_arbiter{index}"] = arbiter = RoundRobin(len(ports))
+            here = Cat(port.request.p.word[:bank_bits] == index for port in ports)
+            m.d.comb += [
+                arbiter.requests.eq(Cat(wanted) & here),
+                arbiter.taken.eq(bank.ready),
+                bank.valid.eq(arbiter.requests.any()),
+                bank.payload.eq(one_hot_select(arbiter.grant, payloads)),
+            ]
+            served.append(Mux(bank.ready, arbiter.grant, 0))
+        granted = wire(m, any_of(served))
+        return list(granted)

@@ -1,0 +1,134 @@
+"""Decoding operands from their stored formats to BF16, on their way into the panels."""
+
+from amaranth import Cat, Const, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from ..mx.decode import MX_FORMATS, NAN_SCALE, by_format, is_one_of, left_align, scale_element, unpack_element
+from ..parts.buffers import flow
+from ..parts.floats import INFINITY, round_to_bf16
+from ..parts.logic import Expression, Stage, assign, register, wire
+from ..spec.config import RUN, Config
+from ..spec.formats import CANONICAL_NAN, F32, Format, Kind
+from .panels import ENTRY_BITS, step_elements
+
+
+def entry_layout(config: Config) -> data.StructLayout:
+    """A step of a row: where it goes, and how many elements are `live`. `closes` ends its panel."""
+    live = range(step_elements(config) + 1)
+    return data.StructLayout({"index": ENTRY_BITS, "is_a": 1, "format": 4, "live": live, "closes": 1})
+
+
+def part_bytes(config: Config) -> int:
+    """An entry's bytes arrive in parts of this size, the last perhaps shorter."""
+    return min(config.word_bytes, 2 * step_elements(config))
+
+
+def part_layout(config: Config) -> data.StructLayout:
+    parts = F32.row_bytes(step_elements(config)) // part_bytes(config)
+    return data.StructLayout({"entry": entry_layout(config), "part": range(parts), "last": 1})
+
+
+class Decoder(wiring.Component):
+    """Gather the parts of each entry and give its elements as BF16, those that are not live as zero.
+
+    Latency 3 from the last part, one part a cycle.
+    """
+
+    i: stream.Interface
+    o: stream.Interface
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._elements = step_elements(config)
+        part = data.StructLayout({"data": 8 * config.word_bytes, "tag": part_layout(config)})
+        decoded = data.StructLayout({"values": 16 * self._elements, "entry": entry_layout(config)})
+        super().__init__({"i": In(flow(part)), "o": Out(flow(decoded))})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        raw = self._gather(m)
+        gathered = Stage(m, self.i.valid & self.i.p.tag.last)
+        entry = gathered(self.i.p.tag.entry)
+
+        unpacked = Stage(m, gathered.valid)
+        is_mx = wire(m, is_one_of(entry.format, lambda format: format.is_mx))
+        scaled = Stage(m, gathered.valid & is_mx)
+        elements = [
+            (scaled(element), scale)
+            for run in range(self._elements // RUN)
+            for scale in [self._hold_scale(m, raw, entry, run, scaled)]
+            for element in self._unpack_run(m, raw, entry.format, run)
+        ]
+        plain = unpacked(raw)
+        live = unpacked(~(Const(-1, self._elements) << entry.live)[: self._elements])
+        entry = unpacked(entry)
+
+        packed = Stage(m, unpacked.valid)
+        decoded = [_to_bf16(m, element, scale) for element, scale in elements]
+        values = Cat(
+            Mux(live[i], Mux(scaled.valid, value, plain.word_select(i, 16)), 0)
+            for i, value in enumerate(decoded)
+        )
+        m.d.comb += [
+            self.o.valid.eq(packed.valid),
+            *assign(self.o.p, values=packed(values), entry=packed(entry)),
+        ]
+        return m
+
+    def _gather(self, m: Module) -> Expression:
+        """The entry's bytes. `f32` is rounded here, so that its parts each fill half as much."""
+        tag, half = self.i.p.tag, 4 * part_bytes(self._config)
+        is_f32 = wire(m, tag.entry.format == F32.code)
+        rounded = wire(m, Cat(round_to_bf16(self.i.p.data.word_select(i, 32)) for i in range(half // 16)))
+        halves = [wire(m, Mux(is_f32, rounded, self.i.p.data.word_select(i, half))) for i in range(2)]
+        slots = [register(half) for _ in range(16 * self._elements // half)]
+        for index, slot in enumerate(slots):
+            with m.If(self.i.valid & (tag.part == Mux(is_f32, index, index // 2))):
+                m.d.sync += slot.eq(halves[index % 2])
+        return wire(m, Cat(slots))
+
+    def _hold_scale(
+        self, m: Module, raw: Expression, entry: Expression, run: int, stage: Stage
+    ) -> Expression:
+        scale = by_format(m, entry.format, lambda format: raw.word_select(_block_start(format, run), 8))
+        # The second half of a block keeps the scale of the first.
+        keeps = entry.index[0] & is_one_of(entry.format, lambda format: format.block > self._elements)
+        held = Signal(8)
+        m.d.comb += held.eq(stage(Mux(keeps, held, scale)))
+        return held
+
+    def _unpack_run(self, m: Module, raw: Expression, code: Expression, run: int) -> list[Expression]:
+        micro_formats = [format for format in MX_FORMATS if format.kind is Kind.MICROEXPONENT]
+        micros = by_format(
+            m, code, lambda format: raw.word_select(_block_start(format, run) + 1, 8), micro_formats
+        )
+        # Formats that are laid out alike share a way through the multiplexer.
+        layouts = {(format.header_bytes, format.element_bits): format for format in MX_FORMATS}
+        bits = Signal(8 * RUN)
+        with m.Switch(code):
+            for layout, format in layouts.items():
+                alike = (f.code for f in MX_FORMATS if (f.header_bytes, f.element_bits) == layout)
+                start = 8 * (_block_start(format, run) + format.header_bytes)
+                within = range(run * RUN % format.block, run * RUN % format.block + RUN)
+                with m.Case(*alike):
+                    m.d.comb += bits.eq(
+                        Cat(left_align(raw[start:].word_select(i, format.element_bits)) for i in within)
+                    )
+        return [unpack_element(m, code, bits.word_select(i, 8), micros[i // 2]) for i in range(RUN)]
+
+
+def _block_start(format: Format, run: int) -> int:
+    return run * RUN // format.block * format.block_bytes
+
+
+def _to_bf16(m: Module, element: Expression, scale: Expression) -> Expression:
+    mantissa, exponent = scale_element(m, element, scale)
+    magnitude = Mux(
+        element.infinite | mantissa[7] & (exponent >= 255),
+        INFINITY >> 16,
+        Mux(mantissa[7] & (exponent > 0), Cat(mantissa[:7], exponent[:8]), 0),
+    )
+    return wire(
+        m, Mux(element.nan | (scale == NAN_SCALE), CANONICAL_NAN >> 16, Cat(magnitude[:15], element.sign))
+    )

@@ -1,0 +1,45 @@
+"""Panels: the slices of both operands, a few steps of K deep, that the array works from.
+
+A step is one row's worth of elements for every row of cells. Each operand has a buffer of two panels,
+decoded to BF16, so that one loads while the other is used, and each row is read from SRAM only once.
+"""
+
+from amaranth import Cat, Mux
+from amaranth.lib import data
+
+from ..parts.logic import Expression
+from ..parts.ports import OWNER_BITS
+from ..spec.commands import MAX_BLOCK, SRAM_ADDRESS_BITS
+from ..spec.config import ACCUMULATOR_ROWS, RUN, Config
+
+ENTRY_BITS = 7
+"""A panel holds 128 steps of an operand: 2, 4 or 8 of each row, as the rows allow."""
+MAX_STEPS = 8
+
+
+def step_elements(config: Config) -> int:
+    return RUN * config.tensor_rows
+
+
+def panel_layout(config: Config) -> data.StructLayout:
+    """A panel has 2 << `depth` steps a row, of which `k` elements are live. `end` closes its command."""
+    return data.StructLayout(
+        {
+            "m": range(MAX_BLOCK + 1),
+            "n": range(MAX_BLOCK + 1),
+            "k": range(MAX_STEPS * step_elements(config) + 1),
+            "depth": 2,
+            "first": 1,
+            "last": 1,
+            "end": 1,
+            "accumulator": range(ACCUMULATOR_ROWS),
+            "c_address": SRAM_ADDRESS_BITS,
+            "c_stride": SRAM_ADDRESS_BITS,
+            "owner": OWNER_BITS,
+        }
+    )
+
+
+def entry_of(row: Expression, step: Expression, depth: Expression) -> Expression:
+    """Where a row's step lies in its panel. A deeper panel takes the row's top bits for its steps."""
+    return Cat(step[0], row[:4], Mux(depth[1], step[2], row[4]), Mux(depth.any(), step[1], row[5]))

@@ -1,0 +1,1 @@
+"""The programmable vector unit."""
