@@ -7,6 +7,7 @@ import pytest
 
 import minimaia as mm
 from minimaia.kernels.gemm import gemm
+from minimaia_hw.spec.formats import F32
 from verif.system.support import (
     CONFIGS,
     MX_FORMATS,
@@ -186,3 +187,13 @@ def test_any_memory_timing(device, rng, latency, bandwidth):
     a, b = small_integers(rng, 70, 90), small_integers(rng, 90, 75)
     y = mm.ops.relu(mm.ops.matmul(dev.tensor(a, "bf16"), dev.tensor(b, "bf16")))
     np.testing.assert_array_equal(y.numpy(), np.maximum(a @ b, 0))
+
+
+def test_kept_operands_give_way_when_sram_runs_short(model, rng):
+    x, w = small_integers(rng, 256, 256), small_integers(rng, 200, 256)
+    left, right, y = model.tensor(x, "bf16"), model.tensor(w, "bf16"), model.empty((256, 200))
+    with model.runtime.operation("test", [], y.storage) as (tile,):
+        taken = tile.buffer((150 * 256,), F32)
+        gemm(tile, y.view, left.view, right.view, None, None)
+        tile.release(taken)
+    np.testing.assert_array_equal(y.numpy(), x @ w.T)

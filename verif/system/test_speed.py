@@ -18,7 +18,7 @@ def test_256_cubed_runs_near_peak_and_gives_the_same_bits_on_fpga(device, rng):
     dev = device("tile", "rtl")
     y, used = run_linear(dev, x, w)
     assert used.macs == 256**3
-    assert used.macs / (used.cycles * dev.config.macs_per_cycle) >= 0.90
+    assert used.macs / (used.cycles * dev.config.macs_per_cycle) >= 0.95
     assert_same_bits(y, run_linear(device("tile", "model"), x, w)[0])
     assert_same_bits(y, run_linear(device("fpga", "rtl"), x, w)[0])
 

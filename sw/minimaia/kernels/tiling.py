@@ -81,9 +81,10 @@ def _even(total: int, most: int, multiple: int) -> int:
     return min(total, most, round_up(-(-total // parts), multiple))
 
 
-def _whole_rows(rows: int, row_bytes: int, limit: int, multiple: int) -> int:
-    """Fewer rows, if that lets a slab hold them whole."""
-    return min(rows, limit // row_bytes // multiple * multiple or rows)
+def _whole_rows(rows: int, row_bytes: int, limit: int, fewest: int) -> int:
+    """Fewer rows, if that lets a slab hold them whole. A power of two fills the array's operand panels."""
+    fit = limit // row_bytes
+    return 1 << fit.bit_length() - 1 if fewest <= fit < rows else rows
 
 
 def _residency(resident: tuple[int, int], streamed: tuple[int, int], budget: int) -> tuple[int, int]:
