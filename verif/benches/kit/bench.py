@@ -1,0 +1,102 @@
+"""The clock, the reset and the seed of a cocotb test, and waits that all have a limit."""
+
+import importlib
+import json
+import os
+import random
+import warnings
+
+import cocotb
+import numpy as np
+from amaranth.hdl import UnusedElaboratable
+from cocotb.clock import Clock
+from cocotb.triggers import ClockCycles, Event
+
+from minimaia_hw.spec.config import PRESETS
+
+from .ports import ports_of
+
+DESIGN = "MINIMAIA_BENCH_DESIGN"
+"""The environment variable that tells the simulator's Python what it is simulating."""
+_MOST_CYCLES = 1_000_000
+
+
+class Bench:
+    """Steps agents with the clock. They are generators, which cost far less than a coroutine each.
+
+    An agent drives inputs, yields, and then sees the ports as they were at the rising edge.
+    """
+
+    def __init__(self, dut):
+        module, preset, self.options = json.loads(os.environ[DESIGN])
+        self.dut, self.config = dut, PRESETS[preset]
+        warnings.simplefilter("ignore", UnusedElaboratable)
+        self.ports = ports_of(
+            dut, importlib.import_module(module).design(self.config, **self.options).signature
+        )
+        self.rng = np.random.default_rng(cocotb.RANDOM_SEED)
+        self.random = random.Random(cocotb.RANDOM_SEED)
+        self.cycle = 0
+        self._agents = []
+
+    def spawn(self, agent):
+        next(agent)
+        self._agents.append(agent)
+
+    def each_cycle(self, function):
+        """Call `function` at every edge, after the agents that were spawned earlier."""
+
+        def agent():
+            while True:
+                yield
+                function()
+
+        self.spawn(agent())
+
+    async def until(self, condition, what, limit=10_000):
+        """Wait for at least a cycle, and at most `limit`. `what` is text, or a function that gives it."""
+        met = Event()
+
+        def watch():
+            for _ in range(limit):
+                yield
+                if condition():
+                    met.set()
+                    return
+            raise AssertionError(f"waited {limit} cycles for {what() if callable(what) else what}")
+
+        self.spawn(watch())
+        await met.wait()
+
+    async def cycles(self, count):
+        end = self.cycle + count
+        await self.until(lambda: self.cycle >= end, "time to pass", count + 1)
+
+    def stalls(self, share):
+        """Whether to stall, cycle by cycle: about `share` of the time, in spells that fill and drain queues."""
+        chance = self.random.random
+        while True:
+            odds = self.random.choice([share, share, share, 0, share**0.03])
+            for _ in range(self.random.choice([3, 10, 30, 100])):
+                yield chance() < odds
+
+    async def _step_agents(self):
+        edge = self.dut.clk.rising_edge
+        while self.cycle < _MOST_CYCLES:
+            await edge
+            self.cycle += 1
+            for agent in self._agents.copy():
+                if next(agent, agent) is agent:
+                    self._agents.remove(agent)
+        raise AssertionError(f"the test has not ended after {_MOST_CYCLES} cycles")
+
+
+async def start(dut):
+    """A `Bench`, with the design just out of reset and its inputs at zero."""
+    bench = Bench(dut)
+    dut.rst.value = 1
+    Clock(dut.clk, 20, "ns", impl="gpi").start(start_high=False)
+    await ClockCycles(dut.clk, 16)
+    dut.rst.value = 0
+    cocotb.start_soon(bench._step_agents())
+    return bench

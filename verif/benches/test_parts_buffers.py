@@ -1,0 +1,46 @@
+"""`Skid` and `Fifo`."""
+
+import cocotb
+import pytest
+
+from minimaia_hw.parts.buffers import Fifo, Skid
+from verif.benches.kit.bench import start
+from verif.benches.kit.streams import Sink, Source
+
+
+def design(config, depth):
+    return Fifo(16, depth) if depth > 1 else Skid(16)
+
+
+@pytest.mark.parametrize("depth", [1, 2, 64], ids=["skid", "fifo2", "fifo64"])
+def test_buffer(simulate, depth):
+    simulate(depth=depth)
+
+
+@cocotb.test()
+@cocotb.parametrize(idle=[0.0, 0.5], backpressure=[0.0, 0.7])
+async def every_beat_comes_out_once_and_in_order(dut, idle, backpressure):
+    bench = await start(dut)
+    source, sink = Source(bench, bench.ports.i, idle), Sink(bench, bench.ports.o, backpressure)
+    beats = bench.rng.integers(1 << 16, size=600).tolist()
+    source.send(beats)
+    assert await sink.receive(len(beats)) == beats
+    await bench.cycles(200)
+    assert not sink.beats
+
+
+@cocotb.test()
+async def it_holds_one_beat_more_than_its_depth_and_offers_the_first_unasked(dut):
+    bench = await start(dut)
+    source = Source(bench, bench.ports.i)
+    source.send(range(1, 101))
+    await bench.cycles(110)
+    assert 100 - len(source.queue) == bench.options["depth"] + 1
+    assert (bench.ports.o.valid.get(), bench.ports.o.payload.get()) == (1, 1)
+
+
+@cocotb.test()
+async def it_passes_a_beat_a_cycle(dut):
+    bench = await start(dut)
+    Source(bench, bench.ports.i).send(range(300))
+    await Sink(bench, bench.ports.o).receive(300, limit=304)

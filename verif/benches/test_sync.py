@@ -1,0 +1,130 @@
+"""`Semaphores`, against a list of counts."""
+
+from collections import Counter
+
+import cocotb
+
+from minimaia_hw.spec.commands import Wait
+from minimaia_hw.spec.config import SEMAPHORES
+from minimaia_hw.sync.semaphores import Action, Semaphores
+from minimaia_sim.golden.queues import surplus
+from verif.benches.kit.bench import start
+
+PORTS = 5
+PATIENCE = 10 * PORTS
+"""Cycles within which a port whose steps stay possible must be served."""
+AMOUNTS = [0, 1, 1, 2, 3, 0x7FFF, 0x8000, 0x8001, 0xFFFE, 0xFFFF]
+
+
+def design(config):
+    return Semaphores(PORTS)
+
+
+def test_semaphores(simulate):
+    simulate()
+
+
+def step(action, semaphore, amount=0):
+    return {"action": action, "semaphore": semaphore, "amount": amount}
+
+
+def outcome(counts, action, semaphore, amount):
+    """The count that a step leaves, or None if it cannot happen."""
+    count = counts[semaphore]
+    if action in (Action.CONSUME, Action.REACH) and surplus(Wait(action, semaphore, amount), count) < 0:
+        return None
+    if action == Action.ADD:
+        return count + amount if count + amount <= 0xFFFF else None
+    changed = {Action.CONSUME: count - amount, Action.SET: amount, Action.ADD_WRAPPING: count + amount}
+    return changed.get(action, count) % 0x10000
+
+
+class Users:
+    """Each port works through its list of pairs of steps. The counts change as `done` pulses."""
+
+    def __init__(self, bench):
+        self.counts, self.todo = [0] * SEMAPHORES, [[] for _ in range(PORTS)]
+        self.served, self.refused = [], Counter()
+        for index in range(PORTS):
+            bench.spawn(self._use(bench, index))
+
+    def _use(self, bench, index):
+        port, todo = bench.ports.ports[index], self.todo[index]
+        while True:
+            if not todo:
+                port.valid.set(0)
+                port.steps.scramble(bench.random)
+                yield
+                assert not port.done.bits()
+                continue
+            steps, waited = todo[0], 0
+            port.valid.set(1)
+            port.steps.set(steps)
+            while True:
+                yield
+                results = [outcome(self.counts, **each) for each in steps]
+                if port.done.bits():
+                    break
+                waited = 0 if None in results or bench.cycle < 2 * SEMAPHORES else waited + 1
+                assert waited < PATIENCE, f"port {index} starves with {steps}"
+                self.refused[steps[0]["action"]] += port.refused.bits()
+            assert None not in results, f"{steps} passed with {self.counts}"
+            assert bench.ports.value.get() == results[0], steps
+            for each, result in zip(steps, results, strict=True):
+                self.counts[each["semaphore"]] = result
+            self.served.append(index)
+            todo.pop(0)
+
+
+async def read_all(bench, users):
+    users.todo[0] += [[step(Action.NONE, n), step(Action.NONE, n ^ 1)] for n in range(SEMAPHORES)]
+    await bench.until(lambda: not users.todo[0], "the counts to be read")
+
+
+@cocotb.test()
+async def both_steps_happen_or_neither(dut):
+    """Random pairs contend for a few semaphores, while port 0 sets them so that none waits for ever."""
+    bench = await start(dut)
+    users, random = Users(bench), bench.random
+    chosen = random.sample(range(SEMAPHORES), 3)
+    for todo in users.todo[1:]:
+        for _ in range(120):
+            todo.append(
+                [step(random.choice([*Action]), n, random.choice(AMOUNTS)) for n in random.sample(chosen, 2)]
+            )
+
+    def unblock():
+        if not users.todo[0] and any(users.todo):
+            users.todo[0].append(
+                [step(Action.SET, n, random.choice(AMOUNTS)) for n in random.sample(chosen, 2)]
+            )
+
+    bench.each_cycle(unblock)
+    await bench.until(lambda: not any(users.todo), lambda: [todo[:1] for todo in users.todo], 200_000)
+    await read_all(bench, users)
+    assert all(users.refused[action] for action in (Action.CONSUME, Action.REACH, Action.ADD))
+
+
+@cocotb.test()
+async def a_reset_clears_every_semaphore_and_each_is_its_own(dut):
+    bench = await start(dut)
+    users = Users(bench)
+    await read_all(bench, users)
+    users.todo[0] += [[step(Action.SET, n, 1000 + n), step(Action.NONE, n ^ 1)] for n in range(SEMAPHORES)]
+    await read_all(bench, users)
+
+
+@cocotb.test()
+async def a_blocked_wait_stays_refused_until_both_of_its_semaphores_allow_it(dut):
+    bench = await start(dut)
+    users, waiter = Users(bench), bench.ports.ports[1]
+    users.todo[1].append([step(Action.CONSUME, 7, 2), step(Action.REACH, 9, 1)])
+    for semaphore in (7, 9, 7):
+        await bench.cycles(200)
+        for _ in range(30):
+            assert waiter.refused.get()
+            await bench.cycles(1)
+        users.todo[2].append([step(Action.ADD, semaphore, 1), step(Action.NONE, 0)])
+    await bench.until(lambda: not users.todo[1], "the wait to pass", 2 * PATIENCE)
+    await read_all(bench, users)
+    assert (users.served[:4], waiter.refused.get()) == ([2, 2, 2, 1], 0)
