@@ -8,8 +8,8 @@ from importlib.metadata import version
 
 from minimaia_hw.spec.errors import ConfigError, Error, OutOfMemoryError, ShapeError
 
+from ..files import FileError
 from . import demo, doctor, matmul, verilog
-from .files import FileError
 
 COMMANDS = {"demo": demo, "matmul": matmul, "verilog": verilog, "doctor": doctor}
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130

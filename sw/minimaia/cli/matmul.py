@@ -11,9 +11,10 @@ from minimaia_hw.spec.formats import FORMATS
 from .. import ops
 from ..config_file import resolve_config
 from ..device import Device
+from ..files import replacing
 from ..ops.products import product_shape
+from .arrays import read_array
 from .common import add_backend_arguments, measurement_rows, measurements, show
-from .files import read_array, replacing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from ..config_file import resolve_config
+from ..files import make_directory, replacing
 from .common import show
-from .files import FileError, replacing
 
 TOP = "minimaia"
 
@@ -18,10 +18,7 @@ def run(args: argparse.Namespace) -> bool:
     from minimaia_hw.export import chip_verilog  # Amaranth is slow to import.
 
     config = resolve_config(args.config)
-    try:
-        args.output.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FileError(f"cannot make the directory {args.output}: {error.strerror}") from None
+    make_directory(args.output)
     path = args.output / f"{TOP}.v"
     with replacing(path) as file:
         size = file.write(chip_verilog(config).encode())

@@ -1,0 +1,76 @@
+"""Arrays from users' files."""
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..driver.convert import real_array
+from ..files import FileError
+
+LISTED_KEYS = 10
+
+
+def read_array(name: str) -> NDArray[Any]:
+    """`FILE`, or `FILE:KEY` where it holds several arrays. The contents, not the suffix, tell its kind."""
+    try:
+        path, key = _split(name)
+        with path.open("rb") as file:
+            head = file.read(9)
+        if head.startswith(b"\x93NUMPY"):
+            if key is not None:
+                raise FileError("a .npy file holds one array, so it takes no key")
+            array = np.load(path, allow_pickle=False)
+        elif head.startswith((b"PK\3\4", b"PK\5\6")):
+            array = _from_npz(path, key)
+        elif head[5:] == b"\0\0\0{":
+            array = _from_safetensors(path, key)
+        else:
+            raise FileError("it is not a .npy, .npz or .safetensors file (pickles are refused)")
+        return real_array(array)
+    except OSError as error:
+        raise FileError(f"cannot read {name}: {error.strerror or error}") from None
+    except Exception as error:  # Each library has its own errors for a damaged file.
+        pickled = "allow_pickle=False" in str(error)
+        cause = "it holds Python objects, and pickles are refused" if pickled else error
+        raise FileError(f"cannot read {name}: {cause}") from None
+
+
+def _split(name: str) -> tuple[Path, str | None]:
+    """Both the path and the key may hold colons."""
+    if not Path(name).exists():
+        for at, letter in enumerate(name):
+            if letter == ":" and Path(name[:at]).is_file():
+                return Path(name[:at]), name[at + 1 :]
+    return Path(name), None
+
+
+def _from_npz(path: Path, key: str | None) -> Any:
+    with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+        if any(name.endswith(".pkl") for name in archive.files):
+            raise FileError("it is a PyTorch checkpoint, and pickles are refused: save it as safetensors")
+        return archive[_choose(archive.files, key)]
+
+
+def _from_safetensors(path: Path, key: str | None) -> Any:
+    import ml_dtypes  # noqa: F401  # Teaches numpy bfloat16.
+    from safetensors import safe_open
+
+    with safe_open(path, framework="numpy") as file:
+        return file.get_tensor(_choose(file.keys(), key))
+
+
+def _choose(keys: Sequence[str], key: str | None) -> str:
+    if key is None and len(keys) == 1:
+        return keys[0]
+    if key is not None and key in keys:
+        return key
+    if not keys:
+        raise FileError("it holds no arrays")
+    listed = keys[:LISTED_KEYS] if key is None else get_close_matches(key, keys, LISTED_KEYS, cutoff=0)
+    problem = "name one of its arrays, as FILE:KEY" if key is None else f"it has no array {key!r}"
+    more = f" and {len(keys) - len(listed)} more" if len(keys) > len(listed) else ""
+    raise FileError(f"{problem}. It holds {', '.join(listed)}{more}")
