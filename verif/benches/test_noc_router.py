@@ -1,5 +1,7 @@
 """`Router`, in the middle of a 3x3 mesh, where all five ports are live."""
 
+from itertools import pairwise
+
 import cocotb
 from amaranth.lib import data
 
@@ -56,7 +58,7 @@ async def route(bench, packets, idle=0.0, backpressure=0.0, limit=100_000):
     await bench.cycles(200)
     for way, flits in actual.items():
         assert sorted(flits, key=lambda flit: flit.entry) == expected[way], way
-        for flit, following in zip(flits, flits[1:], strict=False):
+        for flit, following in pairwise(flits):
             assert flit.tail or following.entry == flit.entry, f"{following} cuts into a packet on {way!r}"
     return actual
 

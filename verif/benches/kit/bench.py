@@ -73,7 +73,7 @@ class Bench:
         await self.until(lambda: self.cycle >= end, "time to pass", count + 1)
 
     def stalls(self, share):
-        """Whether to stall, cycle by cycle: about `share` of the time, in spells that fill and drain queues."""
+        """Whether to stall in each cycle: about `share` of them, in spells that fill and drain queues."""
         chance = self.random.random
         while True:
             odds = self.random.choice([share, share, share, 0, share**0.03])

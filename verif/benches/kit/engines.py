@@ -6,7 +6,7 @@ import numpy as np
 
 from minimaia_hw.parts.ports import OWNER_BITS
 from minimaia_hw.spec.bitfields import pack
-from minimaia_hw.spec.commands import BODIES, Engine
+from minimaia_hw.spec.commands import BODIES, Engine, LoadProgram
 from minimaia_hw.spec.registers import Fault
 from minimaia_sim.golden.spaces import Memory
 from minimaia_sim.golden.tile import Tile
@@ -61,6 +61,12 @@ class Lockstep:
         for space, reader in self._readers:
             stray = [word for word in reader.words if (space.name, word) not in self._needed]
             assert not stray, f"none of {bodies} needs {space.name} word {stray[0]:#x}"
+
+    async def load(self, *instructions):
+        """Put a vector program at the start of instruction memory, by way of the start of SRAM."""
+        code = np.array([pack(instruction) for instruction in instructions], "<u8").view(np.uint8)
+        self.sram[: len(code)] = code
+        await self.run([LoadProgram(0, 0, len(instructions))])
 
     async def refuse(self, body):
         """Run a command that must fault and never end. Returns the cause and the detail."""

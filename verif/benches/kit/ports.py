@@ -49,7 +49,11 @@ class Wire:
         self.width = self._codec.width
 
     def bits(self):
-        return int(str(self._handle.value), 2)
+        text = str(self._handle.value)
+        try:
+            return int(text, 2)
+        except ValueError:
+            raise AssertionError(f"{self.name} is {text}") from None
 
     def get(self):
         return self._codec.unpack(self.bits())

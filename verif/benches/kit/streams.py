@@ -6,7 +6,7 @@ import numpy as np
 
 
 class Source:
-    """Offers the beats in `queue`, holding each until it is taken. Between beats the payload is noise."""
+    """Offers the beats in `queue`, each until it is taken or the queue is cleared, with noise in between."""
 
     def __init__(self, bench, port, stall=0.0, *, on_beat=lambda beat: None):
         self.queue = deque()
@@ -32,16 +32,17 @@ class Source:
             port.valid.set(1)
             port.payload.set(self.queue[0])
             yield
-            while ready and not ready.bits():
+            while self.queue and ready and not ready.bits():
                 yield
-            self._on_beat(self.queue.popleft())
+            if self.queue:
+                self._on_beat(self.queue.popleft())
 
 
 class Sink:
     """Takes beats into `beats`, or gives them to `on_beat`, and checks that each holds until it is taken.
 
-    `defined` cuts a payload down to the part that means something. While `accepts` says no of the beat on
-    offer, it is left waiting; `ready` then only ever follows `valid`, as a stream's rules allow.
+    `defined` cuts a payload down to the part that means something. With `accepts`, `ready` waits for
+    `valid` and then for that function to agree, as a stream's rules allow.
     """
 
     def __init__(self, bench, port, stall=0.0, *, on_beat=None, defined=lambda beat: beat, accepts=None):
@@ -64,7 +65,7 @@ class Sink:
         while True:
             ready = not self.paused and not next(stalls)
             if self._accepts:
-                ready = ready and waiting is not None and self._accepts(waiting)
+                ready = ready and waiting is not None and self._accepts()
             port.ready.set(ready)
             yield
             beat = self._defined(port.payload.get()) if port.valid.bits() else None

@@ -1,0 +1,108 @@
+"""The hub's two AXI ports: a host, and a memory that checks the protocol and can misbehave."""
+
+import logging
+from collections import deque
+
+from cocotbext.axi import AxiLiteBus, AxiLiteMaster
+
+from minimaia_hw.spec.registers import PAGE_BYTES
+
+from .memories import to_int, write_word
+from .ports import axi_channel
+from .streams import Delay, Sink, Source
+
+OKAY, SLVERR, DECERR = 0, 2, 3
+_INCR = 1
+
+
+def pause_at_random(bench, model, stall):
+    """Stall every channel of one of cocotbext-axi's models, and keep it from logging each transfer."""
+    for side in (model.read_if, model.write_if):
+        side.log.setLevel(logging.WARNING)
+        for name in ("ar", "r", "aw", "w", "b"):
+            if stall and (channel := getattr(side, f"{name}_channel", None)) is not None:
+                stalls = bench.stalls(stall)
+                bench.each_cycle(
+                    lambda channel=channel, stalls=stalls: setattr(channel, "pause", next(stalls))
+                )
+
+
+def host(bench, stall=0.0):
+    master = AxiLiteMaster(AxiLiteBus.from_prefix(bench.dut, "s_axil"), bench.dut.clk)
+    pause_at_random(bench, master, stall)
+    return master
+
+
+class AxiMemory:
+    """`data` from address `base`. Words in `failing` get that response, and while `silent` nothing does.
+
+    It may wait for a write's "data" before it takes the address, or for the "address" before any data.
+    """
+
+    def __init__(self, bench, data, base, stall=0.0, latency=0, waits_for=None):
+        self.failing, self.silent, self.bursts, self.unanswered = {}, False, [], 0
+        self.data, self._size, self._base = data, bench.config.word_bytes, base // bench.config.word_bytes
+        self._addresses, self._beats = deque(), deque()
+
+        ar, r, aw, w, b = (axi_channel(bench.ports.m_axi, name) for name in ("ar", "r", "aw", "w", "b"))
+        has_data = (lambda: bool(self._beats or w.valid.bits())) if waits_for == "data" else None
+        has_address = (lambda: bool(self._addresses)) if waits_for == "address" else None
+        Sink(bench, ar, stall, on_beat=self._read)
+        Sink(
+            bench,
+            aw,
+            stall,
+            on_beat=lambda burst: self._addresses.append(self._words(burst)),
+            accepts=has_data,
+        )
+        Sink(bench, w, stall, on_beat=self._beats.append, accepts=has_address)
+        bench.each_cycle(self._write)
+        self._reads = Delay(bench, latency, lambda beats: read_data.send(beats))
+        self._writes = Delay(bench, latency, lambda writes: write_responses.send([self._land(writes)]))
+        read_data = Source(bench, r, stall, on_beat=lambda beat: self._answered(beat["last"]))
+        write_responses = Source(bench, b, stall, on_beat=lambda _: self._answered(True))
+
+    @property
+    def idle(self):
+        return not (self.unanswered or self._beats)
+
+    def word(self, word):
+        return to_int(self.data[(word - self._base) * self._size :][: self._size])
+
+    def _words(self, burst):
+        end = burst.addr + (burst.len + 1) * self._size
+        assert (burst.id, burst.burst, 1 << burst.size, burst.addr % self._size) == (
+            0,
+            _INCR,
+            self._size,
+            0,
+        ), burst
+        assert burst.addr // PAGE_BYTES == (end - 1) // PAGE_BYTES, f"{burst} crosses a 4 KiB boundary"
+        self.bursts.append(range(burst.addr // self._size, end // self._size))
+        self.unanswered += not self.silent
+        return self.bursts[-1]
+
+    def _answered(self, last):
+        self.unanswered -= last
+
+    def _read(self, burst):
+        words = self._words(burst)
+        if not self.silent:
+            self._reads.put(
+                [
+                    {"data": self.word(w), "resp": self.failing.get(w, OKAY), "last": w == words[-1]}
+                    for w in words
+                ]
+            )
+
+    def _write(self):
+        if self._addresses and len(self._beats) >= len(self._addresses[0]):
+            writes = [(word, self._beats.popleft()) for word in self._addresses.popleft()]
+            assert [beat.last for _, beat in writes] == [0] * (len(writes) - 1) + [1], writes
+            if not self.silent:
+                self._writes.put(writes)
+
+    def _land(self, writes):
+        for word, beat in writes:
+            write_word(self.data, word - self._base, self._size, beat.data, beat.strb)
+        return {"resp": max(self.failing.get(word, OKAY) for word, _ in writes)}

@@ -1,0 +1,72 @@
+"""The outward `DmaChannel` converting formats."""
+
+import cocotb
+import gfloat
+import numpy as np
+import pytest
+
+from minimaia_hw.dma.channel import DmaChannel
+from minimaia_hw.spec.commands import Engine
+from minimaia_hw.spec.config import PRESETS
+from minimaia_hw.spec.formats import BF16, F32, FORMATS
+from minimaia_sim.golden import codec
+from verif import corners
+from verif.benches.kit import mx
+from verif.benches.kit.bench import start
+from verif.benches.kit.engines import Lockstep
+from verif.golden.test_codec import OCP, oracle
+from verif.rig import dma
+
+
+def design(config):
+    return DmaChannel(config, inward=False)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_quantisation(simulate, preset):
+    simulate(preset)
+
+
+async def store(unit, values, source, target):
+    """The bytes that the rows of `values` become."""
+    rows, length = values.shape
+    raw, size = (
+        (values.view(np.uint8) if source == F32 else codec.encode(values, source)),
+        target.row_bytes(length),
+    )
+    unit.sram[: raw.size] = raw.ravel()
+    dimension = (rows, size, raw.shape[1])
+    await unit.run([dma(0, 0, length, dimension, memory_format=target.code, sram_format=source.code)])
+    return unit.memory[: rows * size].reshape(rows, size)
+
+
+@cocotb.test()
+@cocotb.parametrize(name=OCP)
+async def ocp_blocks_are_what_gfloat_makes(dut, name):
+    """With ties, saturation, values just below a power of two, and tiny blocks."""
+    bench, format, info = await start(dut), FORMATS[name], oracle(name)
+    blocks = corners.mx_blocks(bench.rng, format, 10 * bench.config.word_bytes, finite=True)
+    stored = await store(Lockstep(bench, Engine.DMA_OUT), blocks, F32, format)
+    for block, raw in zip(blocks.astype(np.float64), stored, strict=True):
+        scale = gfloat.compute_scale_amax(info.etype.emax, block)
+        scale_code, *codes = gfloat.encode_block(info, scale, block / scale)
+        assert raw.tolist() == [scale_code, *mx.pack_codes(codes, format)], block
+
+
+@cocotb.test()
+@cocotb.parametrize(name=mx.MX)
+async def special_and_short_blocks_match_the_golden_model_under_stalls(dut, name):
+    bench, format = await start(dut), FORMATS[name]
+    unit = Lockstep(bench, Engine.DMA_OUT, 0.2)
+    for source in (F32, BF16):
+        blocks = corners.mx_blocks(bench.rng, format, 12 if name in OCP else 60)
+        await store(unit, blocks.reshape(2, -1), source, format)
+        await store(unit, blocks[:4, : bench.random.randrange(1, format.block)].copy(), source, format)
+
+
+@cocotb.test()
+@cocotb.parametrize(narrows=[True, False])
+async def floats_are_rounded_and_widened(dut, narrows):
+    bench = await start(dut)
+    values = corners.float_bits(bench.rng, (3, 667)).view(np.float32)
+    await store(Lockstep(bench, Engine.DMA_OUT), values, *((F32, BF16) if narrows else (BF16, F32)))
