@@ -12,7 +12,7 @@ export CONFIG BLOCK WAVES SEED
 
 BLOCKS := $(sort $(patsubst verif/benches/test_%.py,%,$(wildcard verif/benches/test_*.py)))
 
-.PHONY: help demo test test-full lint sim verilog setup clean
+.PHONY: help demo test test-full lint sim verilog reference setup clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -40,6 +40,9 @@ sim: .venv/.test ## The cocotb benches. BLOCK=dma picks one, WAVES=1 dumps FST, 
 
 verilog: .venv/.core ## Write build/verilog/ for CONFIG, a preset or a TOML file
 	@$(BIN)/minimaia verilog --config "$$CONFIG" -o build/verilog
+
+reference: .venv/.core ## Write docs/reference.md from the spec
+	$(BIN)/python -m verif.docs.reference
 
 setup: .venv/.all ## Make .venv, with the project and every extra
 

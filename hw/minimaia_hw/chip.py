@@ -5,7 +5,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from .hub.axi import Axi, AxiLite
-from .hub.hub import Hub
+from .hub.hub import Hub, trace_signature
 from .parts.logic import Expression
 from .spec.config import Config
 from .tile import Tile
@@ -17,10 +17,18 @@ class Chip(wiring.Component):
     s_axil: Expression
     m_axi: Expression
     irq: Signal
+    trace: Expression
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        super().__init__({"s_axil": In(AxiLite()), "m_axi": Out(Axi(config.word_bytes)), "irq": Out(1)})
+        super().__init__(
+            {
+                "s_axil": In(AxiLite()),
+                "m_axi": Out(Axi(config.word_bytes)),
+                "irq": Out(1),
+                "trace": Out(trace_signature(config)),
+            }
+        )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -28,6 +36,7 @@ class Chip(wiring.Component):
         m.submodules.tile0 = tile = Tile(self._config)
         wiring.connect(m, wiring.flipped(self.s_axil), hub.s_axil)
         wiring.connect(m, hub.m_axi, wiring.flipped(self.m_axi))
+        wiring.connect(m, hub.trace, wiring.flipped(self.trace))
         wiring.connect(m, hub.tiles[0], tile.hub)
         wiring.connect(m, tile.north, hub.link)
         m.d.comb += self.irq.eq(hub.irq)

@@ -1,10 +1,13 @@
 """A tile: four engines with their queues, semaphores, SRAM and a router."""
 
+from itertools import chain
+
 from amaranth import Module, ResetInserter
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from .control.bus import SideBand
+from .control.counters import StallMeter
 from .control.queue import CommandQueue
 from .control.registers import TileRegisters
 from .dma.channel import DmaChannel
@@ -51,10 +54,20 @@ class Tile(wiring.Component):
             Engine.VECTOR: vector,
         }
 
-        readers = [tensor.read, vector.read, dma_out.source, dma_in.indices, dma_out.indices]
-        writers = [tensor.write, vector.write, dma_in.destination]
-        sram = block("sram", Sram(config, readers=len(readers), writers=len(writers)))
-        for client, port in zip(readers + writers, sram.reads + sram.writes, strict=True):
+        readers = {
+            Engine.TENSOR: [tensor.read],
+            Engine.VECTOR: [vector.read],
+            Engine.DMA_OUT: [dma_out.source, dma_out.indices],
+            Engine.DMA_IN: [dma_in.indices],
+        }
+        writers = {
+            Engine.TENSOR: [tensor.write],
+            Engine.VECTOR: [vector.write],
+            Engine.DMA_IN: [dma_in.destination],
+        }
+        reads, writes = (list(chain(*clients.values())) for clients in (readers, writers))
+        sram = block("sram", Sram(config, readers=len(reads), writers=len(writes)))
+        for client, port in zip(reads + writes, sram.reads + sram.writes, strict=True):
             wiring.connect(m, client, port)
 
         network = block("network", NetworkInterface(config, index))
@@ -75,7 +88,14 @@ class Tile(wiring.Component):
             wiring.connect(m, queue.fetch, network.fetches[engine])
             wiring.connect(m, queue.waits, semaphores.ports[2 * engine])
             wiring.connect(m, queue.signals, semaphores.ports[2 * engine + 1])
+            meter = StallMeter(uses_memory=isinstance(unit, DmaChannel))
+            m.submodules[f"{engine.name.lower()}_meter"] = meter
+            asked = [port.request for port in readers[engine] + writers.get(engine, [])]
             m.d.comb += [
+                meter.queue.eq(queue.status),
+                meter.working.eq(unit.queue.progress),
+                meter.refused.eq(any_of(request.valid & ~request.ready for request in asked)),
+                registers.verdicts[engine].eq(meter.verdict),
                 queue.ring.eq(registers.rings[engine]),
                 queue.halt.eq(self.hub.halt),
                 queue.expired.eq(self.hub.expired),

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from minimaia_hw.control.counters import CYCLE_COUNTERS
 from minimaia_hw.spec import registers
 from minimaia_hw.spec.commands import Engine, LoadProgram, Sync
 from minimaia_hw.spec.config import PRESETS, Config
@@ -91,8 +92,12 @@ def check(rng, config, programs):
             assert (
                 rtl.backend.read_register(counter.offset) == model.backend.read_register(counter.offset) > 0
             )
-        busy = sum(rtl.get(engine, Queue.BUSY_CYCLES) for engine in Engine)
-        assert busy > rtl.backend.read_register(Hub.CYCLES.offset), "the engines took turns"
+        cycles = rtl.backend.read_register(Hub.CYCLES.offset)
+        spent = np.array([[rtl.get(engine, counter) for counter in CYCLE_COUNTERS] for engine in Engine])
+        assert (spent.sum(axis=1) == cycles).all()
+        assert spent.sum(axis=0).all(), "a cause of stalls was never counted"
+        working = [counter not in (Queue.SEMAPHORE_STALLS, Queue.EMPTY_CYCLES) for counter in CYCLE_COUNTERS]
+        assert spent[:, working].sum() > cycles, "the engines took turns"
         rtl.backend.close()
 
 

@@ -28,7 +28,7 @@ def test_instructions_and_tables():
 
 
 def test_register_addresses():
-    assert registers.queue_address(0, Engine.TENSOR, registers.Queue.DOORBELL) == 0x1188
+    assert registers.queue_address(0, Engine.TENSOR, registers.Queue.DOORBELL) == 0x1208
     assert registers.semaphore_address(0, 63) == 0x14FC
 
 

@@ -166,7 +166,12 @@ def verilog(word_bytes):
                 m.d.sync += s.rdata.eq(readable[name])
 
     signals = [value for bus in (s, axi) for value in vars(bus).values() if isinstance(value, Signal)]
-    return convert(m, name="minimaia", ports=[irq, *signals], emit_src=False)
+    trace = [
+        Signal(48, name="trace_cycle"),
+        *(Signal(4, name=f"trace_{n}") for n in ("started", "completed")),
+    ]
+    m.d.comb += [port.eq(0) for port in trace]
+    return convert(m, name="minimaia", ports=[irq, *trace, *signals], emit_src=False)
 
 
 if __name__ == "__main__":

@@ -8,13 +8,14 @@ from amaranth.lib.wiring import In, Out
 
 from ..noc.interface import PAGE_COUNT_BITS
 from ..parts.logic import Expression
-from ..spec.registers import COUNTER_BITS, TILE_STRIDE
+from ..spec.commands import Engine
+from ..spec.registers import TILE_STRIDE
 
 ACCESS = data.StructLayout({"address": range(TILE_STRIDE), "write": 1, "data": 32})
 
 
 class SideBand(wiring.Signature):
-    """A tile, as the hub sees it. Every signal comes from a register.
+    """A tile, as the hub sees it.
 
     `start` pulses to begin an `access`, which holds until `finish` pulses with the `data` read.
     """
@@ -30,18 +31,15 @@ class SideBand(wiring.Signature):
                 "halt": Out(1),
                 "expired": Out(1),
                 "pages": Out(PAGE_COUNT_BITS),
-                "idle": In(1),
+                "running": Out(1),
+                "started": In(len(Engine)),
+                "completed": In(len(Engine)),
+                "idle": In(1, init=1),
                 "quiet": In(1),
                 "faulted": In(1),
                 "progress": In(1),
             }
         )
-
-
-def counter(m: Module, increment: Expression) -> Signal:
-    total = Signal(COUNTER_BITS, name="counter")
-    m.d.sync += total.eq(total + increment)
-    return total
 
 
 def read_mux(m: Module, address: Expression, values: Mapping[int, Expression]) -> Signal:

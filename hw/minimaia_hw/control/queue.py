@@ -25,6 +25,9 @@ QUEUE_STATUS = data.StructLayout(
         "idle": 1,
         "blocked": 1,
         "busy": 1,
+        "waiting": 1,
+        "fetching": 1,
+        "starts": 1,
         "retires": 1,
     }
 )
@@ -76,6 +79,9 @@ class CommandQueue(wiring.Component):
 
         idle, blocked = wire(m, completed == self.ring.doorbell), self.waits.refused & drained
         m.d.comb += assign(self.status, completed=completed, idle=idle, blocked=blocked, busy=~drained)
+        m.d.comb += assign(
+            self.status, waiting=self.waits.valid, fetching=~idle & ~fetcher.o.valid, starts=retiring.i.valid
+        )
         stuck = bundle(FAULT)
         m.d.comb += assign(
             stuck, cause=Mux(self.expired & ~idle & ~blocked, Fault.NO_PROGRESS, 0), owner=completed

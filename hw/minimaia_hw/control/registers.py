@@ -10,7 +10,8 @@ from ..spec.commands import Engine
 from ..spec.config import SEMAPHORES, Config
 from ..spec.registers import COUNT_BITS, QUEUE_BASE, QUEUE_STRIDE, SEMAPHORE_BASE, Queue, Tile
 from ..sync.semaphores import Action, SemaphorePort
-from .bus import SideBand, counter, read_mux
+from .bus import SideBand, read_mux
+from .counters import CYCLE_COUNTERS, Counters
 from .fetch import RING, SLOT_SHIFT
 from .queue import QUEUE_STATUS
 
@@ -21,6 +22,7 @@ class TileRegisters(wiring.Component):
     hub: Expression
     rings: list[Expression]
     queues: list[Expression]
+    verdicts: list[Signal]
     semaphores: Expression
     semaphore_value: Signal
     macs: Signal
@@ -33,6 +35,7 @@ class TileRegisters(wiring.Component):
                 "hub": In(SideBand()),
                 "rings": Out(RING).array(len(Engine)),
                 "queues": In(QUEUE_STATUS).array(len(Engine)),
+                "verdicts": In(len(CYCLE_COUNTERS)).array(len(Engine)),
                 "semaphores": Out(SemaphorePort()),
                 "semaphore_value": In(COUNT_BITS),
                 "macs": In(range(config.macs_per_cycle // config.tiles + 1)),
@@ -44,20 +47,16 @@ class TileRegisters(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         hub, access = self.hub, self.hub.access
-        retiring = Signal(len(Engine))
         m.d.sync += [
-            retiring.eq(Cat(queue.retires for queue in self.queues)),
+            hub.started.eq(Cat(queue.starts for queue in self.queues)),
+            hub.completed.eq(Cat(queue.retires for queue in self.queues)),
             hub.idle.eq(Cat(queue.idle for queue in self.queues).all()),
             hub.quiet.eq(Cat(queue.idle | queue.blocked for queue in self.queues).all()),
             hub.faulted.eq(Cat(queue.fault_cause for queue in self.queues).any()),
-            hub.progress.eq(self.progress | retiring.any()),
+            hub.progress.eq(self.progress | hub.completed.any()),
         ]
 
-        readable = {
-            Tile.MACS.offset: counter(m, self.macs),
-            Tile.COMMANDS.offset: counter(m, sum(retiring)),
-            Tile.BANK_CONFLICTS.offset: counter(m, self.conflict),
-        }
+        readable: dict[int, Expression] = {}
         for engine, ring, queue in zip(Engine, self.rings, self.queues, strict=True):
             base = QUEUE_BASE + QUEUE_STRIDE * engine
             readable |= {
@@ -68,7 +67,6 @@ class TileRegisters(wiring.Component):
                 base + Queue.FAULT_CAUSE.offset: queue.fault_cause,
                 base + Queue.FAULT_COMMAND.offset: queue.fault_command,
                 base + Queue.FAULT_DETAIL.offset: queue.fault_detail,
-                base + Queue.BUSY_CYCLES.offset: counter(m, queue.busy),
             }
             with m.If(hub.reset):
                 m.d.sync += ring.eq(0)
@@ -89,10 +87,33 @@ class TileRegisters(wiring.Component):
             semaphore=access.address[2:],
             amount=access.data,
         )
-        word = read_mux(m, access.address, readable)
-        m.d.sync += hub.finish.eq(hub.start & ~is_semaphore | self.semaphores.done)
+        is_counter, counted, count = self._count(m)
+        word, counting = read_mux(m, access.address, readable), Signal()
+        m.d.sync += hub.finish.eq(hub.start & ~is_semaphore & ~is_counter | self.semaphores.done)
         with m.If(hub.start):
-            m.d.sync += [hub.data.eq(word), self.semaphores.valid.eq(is_semaphore)]
+            m.d.sync += [hub.data.eq(word), self.semaphores.valid.eq(is_semaphore), counting.eq(is_counter)]
         with m.If(self.semaphores.done):
             m.d.sync += [hub.data.eq(self.semaphore_value), self.semaphores.valid.eq(0)]
+        with m.If(counting & counted):
+            m.d.sync += [hub.data.eq(count), hub.finish.eq(1), counting.eq(0)]
         return m
+
+    def _count(self, m: Module) -> tuple[Expression, Expression, Expression]:
+        """Whether the access is to a counter, whether that one's turn has come, and then its word."""
+        events: dict[int, Expression] = {
+            Tile.MACS.offset: self.macs,
+            Tile.COMMANDS.offset: sum(self.hub.completed),
+            Tile.BANK_CONFLICTS.offset: self.conflict,
+        }
+        for engine, verdict in zip(Engine, self.verdicts, strict=True):
+            for counter, applies in zip(CYCLE_COUNTERS, verdict, strict=True):
+                events[QUEUE_BASE + QUEUE_STRIDE * engine + counter.offset] = applies & self.hub.running
+        m.submodules.counters = counters = Counters([len(event) for event in events.values()])
+        m.d.comb += counters.events.eq(Cat(*events.values()))
+
+        address, is_counter, wanted = self.hub.access.address, Signal(), Signal.like(counters.index)
+        with m.Switch(address[3:]):
+            for index, offset in enumerate(events):
+                with m.Case(offset // 8):
+                    m.d.comb += [is_counter.eq(1), wanted.eq(index)]
+        return is_counter, counters.index == wanted, Mux(address[2], counters.total[32:], counters.total[:32])

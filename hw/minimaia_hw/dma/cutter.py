@@ -5,7 +5,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..mx.decode import by_format, is_one_of
-from ..parts.logic import Expression, assign, fires, register, smaller, wire
+from ..parts.logic import Expression, assign, bundle, fires, register, smaller, wire
 from ..spec.formats import BF16
 from ..sram.reader import read_piece
 from ..sram.writer import write_piece
@@ -55,7 +55,7 @@ class Cutter(wiring.Component):
         job, command, step = self.job, self.job.command, self.o.p
         read, write, tag = step.read, step.write, step.read.tag
         word_bytes, lanes = self._word_bytes, converter_lanes(self._word_bytes)
-        row, block_source = register(self.rows.payload.shape()), register(len(read.address))
+        row, block_source = bundle(self.rows.payload.shape()), register(len(read.address))
         left, at, second, opens = register(len(job.length)), register(5), register(1), register(1)
 
         # What the job implies settles in the cycle before its first row.
@@ -154,6 +154,8 @@ class Cutter(wiring.Component):
                         read.follows.eq(at.any()),
                     ]
         with m.Else():
+            if not self._inward:
+                m.d.comb += write.tail.eq(last_block & ~row.abuts)
             m.d.comb += [
                 read.size.eq(width),
                 write.size.eq(width),
@@ -177,7 +179,7 @@ class Cutter(wiring.Component):
             m.d.sync += self.o.valid.eq(self.rows.valid)
         with m.If(fires(self.rows)):
             m.d.sync += [row.eq(self.rows.payload), block_source.eq(self.rows.p.source), left.eq(job.length)]
-            m.d.sync += [at.eq(0), second.eq(0), opens.eq(1)]
+            m.d.sync += [at.eq(0), second.eq(0), opens.eq(~(row.abuts & self._inward))]
         return m
 
     def _rewind(

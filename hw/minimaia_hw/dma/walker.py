@@ -18,10 +18,16 @@ JOB = data.StructLayout({"command": layout_of(Dma), "path": 2, "length": 23, "ow
 
 
 def row_layout(word_bytes: int, *, inward: bool) -> data.StructLayout:
-    """A row, or for a transpose a band of `height` rows."""
+    """A row, or for a transpose a band of `height` rows. If it `abuts` the next in memory, they share a word."""
     source, destination = address_bits(inward=inward)
     return data.StructLayout(
-        {"source": source, "destination": destination, "height": range(word_bytes // 2 + 1), "last": 1}
+        {
+            "source": source,
+            "destination": destination,
+            "height": range(word_bytes // 2 + 1),
+            "abuts": 1,
+            "last": 1,
+        }
     )
 
 
@@ -65,6 +71,9 @@ class Walker(wiring.Component):
             *assign(self.rows.p, source=source, destination=destination),
             *assign(self.fault, owner=job.owner, detail=index),
         ]
+        plain = register(1)
+        m.d.sync += plain.eq((job.path == Path.COPY) & ~indexed)
+        m.d.comb += self.rows.p.abuts.eq(plain & ~restarts & (dims[0].memory_stride == job.length))
         with m.If(empty):
             m.d.comb += self.rows.p.last.eq(1)
 

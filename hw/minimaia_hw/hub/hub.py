@@ -5,11 +5,12 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ..control.bus import SideBand, counter, read_mux
+from ..control.bus import SideBand, read_mux
 from ..noc.flits import Link
 from ..noc.interface import PAGE_COUNT_BITS
 from ..parts.logic import Expression, any_of, assign, wire
 from ..spec import registers
+from ..spec.commands import Engine
 from ..spec.config import Config
 from .axi import Axi, AxiLite
 from .host_port import HostPort
@@ -21,12 +22,27 @@ _TICKS_WITHOUT_PROGRESS = 3
 """One more than the memory port waits, so that a silent bus is reported as such."""
 
 
+def trace_signature(config: Config) -> wiring.Signature:
+    """The `CYCLES` counter, and at bit 4 * tile + engine, a pulse as each command starts and completes."""
+    queues = config.tiles * len(Engine)
+    return wiring.Signature(
+        {"cycle": Out(registers.COUNTER_BITS), "started": Out(queues), "completed": Out(queues)}
+    )
+
+
+def _counter(m: Module, increment: Expression) -> Signal:
+    total = Signal(registers.COUNTER_BITS)
+    m.d.sync += total.eq(total + increment)
+    return total
+
+
 class Hub(wiring.Component):
     """Host registers, interrupt, watchdog, soft reset and the memory port."""
 
     s_axil: Expression
     m_axi: Expression
     irq: Signal
+    trace: Expression
     link: Expression
     tiles: list[Expression]
 
@@ -37,6 +53,7 @@ class Hub(wiring.Component):
                 "s_axil": In(AxiLite()),
                 "m_axi": Out(Axi(config.word_bytes)),
                 "irq": Out(1),
+                "trace": Out(trace_signature(config)),
                 "link": In(Link(config)),
                 "tiles": Out(SideBand()).array(config.tiles),
             }
@@ -98,6 +115,11 @@ class Hub(wiring.Component):
                 with m.Case(name.offset // 4):
                     m.d.sync += setting.eq(host.write_data)
 
+        m.d.comb += [
+            self.trace.cycle.eq(_counter(m, ~idle)),
+            self.trace.started.eq(Cat(tile.started for tile in self.tiles)),
+            self.trace.completed.eq(Cat(tile.completed for tile in self.tiles)),
+        ]
         beat_shift = exact_log2(config.word_bytes)
         readable = {
             names.ID.offset: Const(registers.MAGIC, 32),
@@ -108,9 +130,9 @@ class Hub(wiring.Component):
             names.IRQ_ENABLE.offset: irq_enable,
             names.WATCHDOG.offset: period,
             names.MEMORY_PAGES.offset: pages,
-            names.CYCLES.offset: counter(m, ~idle),
-            names.BYTES_READ.offset: counter(m, (axi.rvalid & axi.rready).shift_left(beat_shift)),
-            names.BYTES_WRITTEN.offset: counter(m, (axi.wvalid & axi.wready).shift_left(beat_shift)),
+            names.CYCLES.offset: self.trace.cycle,
+            names.BYTES_READ.offset: _counter(m, (axi.rvalid & axi.rready).shift_left(beat_shift)),
+            names.BYTES_WRITTEN.offset: _counter(m, (axi.wvalid & axi.wready).shift_left(beat_shift)),
         }
         m.d.comb += host.read_data.eq(Mux(target == 0, read_mux(m, offset, readable), 0))
 
@@ -120,6 +142,7 @@ class Hub(wiring.Component):
                 *assign(tile.access, address=offset, write=host.write, data=host.write_data),
                 tile.reset.eq(resetting),
                 tile.pages.eq(pages),
+                tile.running.eq(~idle),
             ]
             m.d.sync += [
                 tile.halt.eq(faulted),

@@ -73,4 +73,4 @@ def _unpack_float(element: Expression, format: Format, magnitude: Expression) ->
 def scale_element(m: Module, element: Expression, scale: Expression) -> tuple[Expression, Expression]:
     """The normalised mantissa, which is zero for a zero, and the biased exponent, signed and unbounded."""
     mantissa, shift = normalise(m, element.mantissa, (4, 2, 1))
-    return mantissa, wire(m, scale + element.exponent - shift)
+    return mantissa, wire(m, (scale + wire(m, (element.exponent - shift)[:6].as_signed()))[:10].as_signed())

@@ -110,6 +110,7 @@ class Dma:
 
     Where the formats differ, elements are converted in flight. The SRAM side must then be `f32` or
     `bf16`, and the memory side anything but `i32`. Rows are written in order, dimension 0 fastest.
+    In a plain copy, rows that abut in memory along dimension 0 read or write their shared word once.
     """
 
     mode: int = bits(2, "0 copy; 1 fill; 2 transpose; 3 indexed")

@@ -21,7 +21,7 @@ DEFAULT_WATCHDOG = 50_000
 
 TILE_STRIDE = 0x1000
 QUEUE_BASE = 0x100
-QUEUE_STRIDE = 0x40
+QUEUE_STRIDE = 0x80
 SEMAPHORE_BASE = 0x400
 
 
@@ -117,7 +117,10 @@ class Tile:
 
 
 class Queue:
-    """A queue's registers, from 0x100 + 0x40 * engine in its tile. A soft reset spares only the counter."""
+    """A queue's registers, from 0x100 + 0x80 * engine in its tile. A soft reset spares only the counters.
+
+    The five counters add up to the hub's `CYCLES`.
+    """
 
     RING_BASE = Register(0x00, "rw", "The ring's address in device memory; a multiple of 64")
     RING_LOG2 = Register(0x04, "rw", f"The ring holds 2^n commands; n is at most {MAX_RING_LOG2}")
@@ -126,9 +129,13 @@ class Queue:
     FAULT_CAUSE = Register(0x10, "r", "The queue's first fault, or 0")
     FAULT_COMMAND = Register(0x14, "r", "The number of the command at fault, mod 2^16")
     FAULT_DETAIL = Register(0x18, "r", "An address or number, by cause")
-    BUSY_CYCLES = Register(
-        0x20, "counter", "Cycles in which the engine held a command that had passed its waits"
+    BUSY_CYCLES = Register(0x20, "counter", "Cycles at work on a command, its pipeline's latency included")
+    SEMAPHORE_STALLS = Register(0x28, "counter", "Cycles with no command running and the next at its waits")
+    BANK_STALLS = Register(0x30, "counter", "Cycles without work that follow from SRAM bank conflicts")
+    MEMORY_STALLS = Register(
+        0x38, "counter", "Cycles of waiting for the NoC or memory, for data or a command"
     )
+    EMPTY_CYCLES = Register(0x40, "counter", "Cycles with an empty queue while the device was not idle")
 
 
 def registers_of(block: type) -> dict[str, Register]:

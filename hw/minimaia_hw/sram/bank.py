@@ -10,6 +10,7 @@ from ..parts.logic import Expression, Stage, fires, merge_bytes, register, wire
 GRANULE_BYTES = 4
 """The unit that the RAM writes, and that a check word can protect."""
 READ_LATENCY = 3
+MERGE_LATENCY = READ_LATENCY + 1
 
 
 def write_layout(word_bytes: int, depth: int) -> data.StructLayout:
@@ -27,8 +28,9 @@ def cuts_a_granule(strobe: Expression) -> Expression:
 class Bank(wiring.Component):
     """A read and a write each cycle. `data` follows a read by `READ_LATENCY`.
 
-    A write is seen by every read accepted in a later cycle. A `partial` one, which cuts a granule, is a
-    read-modify-write that closes the bank for four cycles. Both `ready` come from a register.
+    A `partial` write, which cuts a granule, is a read-modify-write: it takes the next read's turn, and
+    holds off writes for four cycles. Every read accepted more than `MERGE_LATENCY` cycles after a write
+    sees it. Both `ready` come from registers.
     """
 
     read: stream.Interface
@@ -51,9 +53,9 @@ class Bank(wiring.Component):
         ram_read, ram_write = storage.read_port(), storage.write_port(granularity=8 * GRANULE_BYTES)
 
         held, writing = register(self.write.payload.shape()), Signal()
-        merging = Signal(READ_LATENCY + 1)  # One-hot: how far the old word has come.
+        merging = Signal(MERGE_LATENCY)  # One-hot: how far the old word has come.
         closed = Signal()
-        m.d.comb += [self.read.ready.eq(~closed), self.write.ready.eq(~closed)]
+        m.d.comb += [self.read.ready.eq(~merging[0]), self.write.ready.eq(~closed)]
 
         addressed = Stage(m, fires(self.read) | merging[0])
         row = addressed(Mux(merging[0], held.row, self.read.payload))

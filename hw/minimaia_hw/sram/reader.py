@@ -1,6 +1,6 @@
 """Reads at any byte address, over a port that reads whole words."""
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -29,13 +29,25 @@ class Reader(wiring.Component):
     Bytes past the piece's size are undefined. A run of pieces that follow one another reads each word
     once. One piece a cycle, and a cycle more for one that needs two new words. At most `depth` pieces are
     in flight. `i.ready` depends combinationally on `i.payload` only.
+
+    With `looks_ahead`, which adds a cycle of latency, that first word is read early if the piece before
+    needs none.
     """
 
     i: stream.Interface
     port: Expression
     o: stream.Interface
 
-    def __init__(self, *, address_bits: int, word_bytes: int, tag: Expression, depth: int = 16) -> None:
+    def __init__(
+        self,
+        *,
+        address_bits: int,
+        word_bytes: int,
+        tag: Expression,
+        depth: int = 16,
+        looks_ahead: bool = False,
+    ) -> None:
+        self._looks_ahead = looks_ahead
         self._word_bytes = word_bytes
         self._depth = depth
         super().__init__(
@@ -48,7 +60,14 @@ class Reader(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        piece = self.i.p
+        pieces = self.i
+        if self._looks_ahead:
+            pieces = stream.Signature(self.i.payload.shape()).create()
+            held, free = output_register(m, pieces, self.i.valid)
+            m.d.comb += self.i.ready.eq(free)
+            with m.If(fires(self.i)):
+                m.d.sync += held.eq(self.i.payload)
+        piece, upcoming = pieces.p, self.i.p
         offset_bits = exact_log2(self._word_bytes)
         width = 8 * self._word_bytes
         step = data.StructLayout(
@@ -63,14 +82,22 @@ class Reader(wiring.Component):
         offset = piece.address[:offset_bits]
         crosses = wire(m, offset + piece.size > self._word_bytes)
         has_first = wire(m, primed | piece.follows & offset.any())
-        fetches = wire(m, piece.size.any() & (crosses | ~has_first))
+        needs_word = wire(m, piece.size.any() & (crosses | ~has_first))
         emits = wire(m, has_first | ~crosses)
-        room = pending.i.ready & requests.i.ready
+        word, owner = piece.address[offset_bits:] + has_first, piece.owner
+        early: Expression = Const(0)
+        if self._looks_ahead:
+            spans_two = upcoming.address[:offset_bits] + upcoming.size > self._word_bytes
+            early = wire(
+                m, ~needs_word & self.i.valid & ~upcoming.follows & spans_two & (upcoming.owner == owner)
+            )
+            word = Mux(needs_word, word, upcoming.address[offset_bits:])
+        fetches = wire(m, needs_word | early)
         m.d.comb += [
-            self.i.ready.eq(room & emits),
-            requests.i.valid.eq(self.i.valid & pending.i.ready & fetches),
-            *assign(requests.i.p, word=piece.address[offset_bits:] + has_first, owner=piece.owner),
-            pending.i.valid.eq(self.i.valid & requests.i.ready),
+            pieces.ready.eq(pending.i.ready & requests.i.ready & emits),
+            requests.i.valid.eq(pieces.valid & pending.i.ready & fetches),
+            *assign(requests.i.p, word=word, owner=owner),
+            pending.i.valid.eq(pieces.valid & requests.i.ready),
             pending.i.p.expects.eq(fetches),
             *assign(
                 pending.i.p.note,
@@ -82,7 +109,7 @@ class Reader(wiring.Component):
             ),
         ]
         with m.If(fires(pending.i)):
-            m.d.sync += primed.eq(~emits)
+            m.d.sync += primed.eq(~emits | early)
 
         note, new = pending.o.p.note, pending.o.p.data
         old = register(width)

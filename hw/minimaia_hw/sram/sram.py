@@ -13,13 +13,13 @@ from ..parts.ports import ReadPort, WritePort
 from ..spec.commands import SRAM_ADDRESS_BITS
 from ..spec.config import Config
 from ..spec.registers import Fault
-from .bank import READ_LATENCY, Bank, cuts_a_granule
+from .bank import MERGE_LATENCY, READ_LATENCY, Bank, cuts_a_granule
 
 
 class Sram(wiring.Component):
     """Word w is in bank w mod banks. Each bank serves one read and one write a cycle.
 
-    Reads take 4 cycles. A write has landed once it is accepted. A request out of range is never accepted,
+    Reads take 4 cycles. Writes land in order, before `done`. A request out of range is never accepted,
     and raises its port's fault. `conflict` is high a cycle after a port had to wait. Each `ready`
     depends combinationally on the requests.
     """
@@ -75,7 +75,8 @@ class Sram(wiring.Component):
                 word.partial.eq(cuts_a_granule(request.strobe)),
                 port.request.ready.eq(granted | request.empty),
             ]
-            m.d.sync += port.done.eq(fires(port.request) & request.end)
+            ended = history(m, fires(port.request) & request.end, MERGE_LATENCY + 1, reset=True)
+            m.d.comb += port.done.eq(ended[-1])
 
         m.d.sync += self.conflict.eq((Cat(reading, writing) & ~Cat(read_grants, write_grants)).any())
         return m

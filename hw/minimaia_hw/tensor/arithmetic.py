@@ -12,7 +12,7 @@ from ..parts.logic import Expression, Stage, assign, wire
 from ..spec.config import RUN
 from ..spec.formats import CANONICAL_NAN
 
-DOT_LATENCY = 7
+DOT_LATENCY = 8
 ADD_LATENCY = 4
 
 OPERAND = data.StructLayout(
@@ -27,8 +27,9 @@ OPERAND = data.StructLayout(
 )
 """A run of BF16 values, taken apart once at the array's edge and not again in each cell.
 
-An exponent is 0 for a zero, and otherwise has bit 8 set, so that the sum for a zero product loses to every
-other. Its higher bits are constant: they only align it for the simulator.
+An exponent is 0 for a zero, and otherwise has bit 8 set. A product with a zero is thus shifted out by any
+product that is too large to flush, whatever its mantissas. The exponent's higher bits are constant: they
+only align it for the simulator.
 """
 _EXPONENT_BITS = 9
 _PRODUCT_BIAS = 2 * (256 + 127)
@@ -45,7 +46,7 @@ def take_apart(m: Module, values: Expression) -> Expression:
     operand = Signal(OPERAND)
     m.d.comb += operand.eq(
         Cat(
-            (Mux(zero, 0, Cat(element[:7], 1)) for element, zero in zip(elements, zeros, strict=True)),
+            (Cat(element[:7], 1) for element in elements),
             (Cat(element[7:15], ~zero, Const(0, 7)) for element, zero in zip(elements, zeros, strict=True)),
             (element[15] for element in elements),
             zeros,
@@ -83,7 +84,7 @@ def _sums_of_pairs(m: Module, values: list[Expression], carries: Expression) -> 
 
 
 class DotProduct(wiring.Component):
-    """Align 16 products to the largest exponent, sum them exactly, and round to FP32. Latency 7."""
+    """Align 16 products to the largest exponent, sum them exactly, and round to FP32. Latency 8."""
 
     valid: Signal
     a: data.View
@@ -97,31 +98,41 @@ class DotProduct(wiring.Component):
         m = Module()
         a, b = self.a, self.b
 
-        multiplied = Stage(m, self.valid)
+        weighed = Stage(m, self.valid)
         negative, infinite = wire(m, a.signs ^ b.signs), wire(m, a.infinities | b.infinities)
         minus, plus = wire(m, (infinite & negative).any()), wire(m, (infinite & ~negative).any())
         nan = a.nan | b.nan | (infinite & (a.zeros | b.zeros)).any() | plus & minus
-        special = multiplied(_SPECIAL(Cat(nan, plus | minus, minus)))
-        signs = multiplied(negative)
-        products = [multiplied(x * y) for x, y in zip(a.mantissas, b.mantissas, strict=True)]
+        special = weighed(_SPECIAL(Cat(nan, plus | minus, minus)))
+        signs = weighed(negative)
+        left, right = weighed(a.mantissas), weighed(b.mantissas)
         sums = [
             wire(m, x[:_EXPONENT_BITS] + y[:_EXPONENT_BITS])
             for x, y in zip(a.exponents, b.exponents, strict=True)
         ]
-        exponents = [multiplied(total) for total in sums]
-        leaders = [multiplied(leader) for leader in _largest_of_pairs(m, _largest_of_pairs(m, sums))]
+        exponents = [weighed(total) for total in sums]
+        leaders = [weighed(leader) for leader in _largest_of_pairs(m, _largest_of_pairs(m, sums))]
 
-        compared = Stage(m, multiplied.valid)
+        compared = Stage(m, weighed.valid)
         (largest,) = _largest_of_pairs(m, _largest_of_pairs(m, leaders))
         shifts = [compared((largest - exponent)[: len(largest)]) for exponent in exponents]
-        products = [compared(product) for product in products]
-        largest, signs, special = compared(largest), compared(signs), compared(special)
+        left, right, largest, signs, special = map(compared, (left, right, largest, signs, special))
+
+        # A multiplier has room for wider factors, so it does all but the last step of aligning for free.
+        scaled = Stage(m, compared.valid)
+        left = [scaled(x.shift_left(7) >> shift[:3]) for x, shift in zip(left, shifts, strict=True)]
+        right = [
+            scaled(Cat(Mux(shift[3] ^ low | shift[5:].any(), 0, x) for low in (1, 0)))
+            for x, shift in zip(right, shifts, strict=True)
+        ]
+        far = [scaled(shift[4]) for shift in shifts]
+        largest, signs, special = map(scaled, (largest, signs, special))
 
         # A term is offset by 2**26 to be unsigned. A negative one is one short, which a carry makes up.
-        aligned = Stage(m, compared.valid)
+        aligned = Stage(m, scaled.valid)
+        products = [wire(m, (x * y)[-_KEPT_BITS:]) for x, y in zip(left, right, strict=True)]
         terms = [
-            Cat((product.shift_left(_KEPT_BITS - 16) >> shift) ^ sign.replicate(_KEPT_BITS), ~sign)
-            for product, shift, sign in zip(products, shifts, signs, strict=True)
+            Cat(Mux(is_far, product[16:], product) ^ sign.replicate(_KEPT_BITS), ~sign)
+            for product, is_far, sign in zip(products, far, signs, strict=True)
         ]
         partials = [aligned(partial) for partial in _sums_of_pairs(m, terms, signs[:8])]
         largest, signs, special = aligned(largest), aligned(signs[8:]), aligned(special)

@@ -6,10 +6,10 @@ from amaranth.lib.wiring import In, Out
 
 from ..mx.decode import MX_FORMATS, NAN_SCALE, by_format, is_one_of, left_align, scale_element, unpack_element
 from ..parts.buffers import flow
-from ..parts.floats import INFINITY, round_to_bf16
+from ..parts.floats import round_to_bf16
 from ..parts.logic import Expression, Stage, assign, register, wire
 from ..spec.config import RUN, Config
-from ..spec.formats import CANONICAL_NAN, F32, Format, Kind
+from ..spec.formats import F32, Format, Kind
 from .panels import ENTRY_BITS, step_elements
 
 
@@ -65,11 +65,11 @@ class Decoder(wiring.Component):
         entry = unpacked(entry)
 
         packed = Stage(m, unpacked.valid)
-        decoded = [_to_bf16(m, element, scale) for element, scale in elements]
-        values = Cat(
-            Mux(live[i], Mux(scaled.valid, value, plain.word_select(i, 16)), 0)
-            for i, value in enumerate(decoded)
-        )
+        decoded = [
+            Mux(scaled.valid, _to_bf16(m, element, scale), plain.word_select(i, 16))
+            for i, (element, scale) in enumerate(elements)
+        ]
+        values = Cat(Mux(alive, value, 0) for alive, value in zip(live, decoded, strict=True))
         m.d.comb += [
             self.o.valid.eq(packed.valid),
             *assign(self.o.p, values=packed(values), entry=packed(entry)),
@@ -123,12 +123,11 @@ def _block_start(format: Format, run: int) -> int:
 
 
 def _to_bf16(m: Module, element: Expression, scale: Expression) -> Expression:
+    """A value that is too small only has its exponent cleared: the array flushes subnormals."""
     mantissa, exponent = scale_element(m, element, scale)
-    magnitude = Mux(
-        element.infinite | mantissa[7] & (exponent >= 255),
-        INFINITY >> 16,
-        Mux(mantissa[7] & (exponent > 0), Cat(mantissa[:7], exponent[:8]), 0),
+    nan = wire(m, element.nan | (scale == NAN_SCALE))
+    topmost = wire(
+        m, nan | element.infinite | mantissa[7] & ~exponent[9] & (exponent[8] | exponent[:8].all())
     )
-    return wire(
-        m, Mux(element.nan | (scale == NAN_SCALE), CANONICAL_NAN >> 16, Cat(magnitude[:15], element.sign))
-    )
+    field = Mux(topmost, 0xFF, Mux(mantissa[7] & ~exponent[9], exponent[:8], 0))
+    return wire(m, Cat(Mux(topmost, nan.shift_left(6), mantissa[:7]), field, element.sign & ~nan))

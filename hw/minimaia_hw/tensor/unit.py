@@ -44,7 +44,10 @@ class TensorUnit(wiring.Component):
         config = self._config
         m.submodules.loader = loader = Loader(config)
         m.submodules.reader = reader = Reader(
-            address_bits=SRAM_ADDRESS_BITS, word_bytes=config.word_bytes, tag=part_layout(config)
+            address_bits=SRAM_ADDRESS_BITS,
+            word_bytes=config.word_bytes,
+            tag=part_layout(config),
+            looks_ahead=True,
         )
         m.submodules.decoder = decoder = Decoder(config)
         m.submodules.panels = panels = Fifo(panel_layout(config), 2)
@@ -88,9 +91,11 @@ class TensorUnit(wiring.Component):
                 values.eq(read.data),
             ]
 
+        # Room for the rows of sums that can be written while one goes through the array.
         latency = DOT_LATENCY + loop_latency(config) + config.tensor_cols + 4
+        rows = latency // max(1, 4 * config.tensor_cols // config.word_bytes)
         m.submodules.results = results = Pending(
-            destination_layout(config), 32 * config.tensor_cols, 1 << ceil_log2(latency)
+            destination_layout(config), 32 * config.tensor_cols, 1 << ceil_log2(rows - 1)
         )
         m.submodules.writer = writer = Writer(address_bits=SRAM_ADDRESS_BITS, word_bytes=config.word_bytes)
         wiring.connect(m, array.sums, results.result)

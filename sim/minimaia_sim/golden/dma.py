@@ -72,6 +72,8 @@ def run(command: Dma, inward: bool, memory: Memory, sram: Sram) -> Iterator[int]
             if source.format != target.format:
                 rows = codec.encode(codec.decode(rows, source.format, command.length), target.format)
         target.space.write(target.starts(target_steps), rows)
+        if command.mode == DmaMode.COPY and source.format == target.format and outer.strides[0] == size:
+            memory.share_words(outer.starts(steps)[steps[0] > 0], writing=not inward)
         yield rows.size // memory.word_bytes + len(rows)
 
 

@@ -109,6 +109,14 @@ class Memory(Space):
         self.bytes_read += size
         return self.data[address : address + size].tobytes()
 
+    def share_words(self, starts: np.ndarray, *, writing: bool) -> None:
+        """Count once the word that each of these rows shares with the row before it."""
+        shared = int(np.count_nonzero(starts % self.word_bytes)) * self.word_bytes
+        if writing:
+            self.bytes_written -= shared
+        else:
+            self.bytes_read -= shared
+
     def _check(self, starts: np.ndarray, size: int) -> None:
         end = 1 << self.address_bits
         limit = min(self.pages * PAGE_BYTES, end)

@@ -4,7 +4,6 @@ from minimaia_hw.spec.formats import I32
 
 from ..scheduler import Workspace
 from ..view import View, round_up
-from .operands import rows_abut
 
 PADDED_FROM_WORDS = 4
 """Shorter rows are packed, because starting each on a word would waste too much of SRAM."""
@@ -24,7 +23,7 @@ class Slab:
         self.size = 0
         for start in range(0, depth, piece):
             part = source.block(0, rows, start, piece)
-            packed = rows_abut(part) or part.format.row_bytes(part.shape[1]) < PADDED_FROM_WORDS * word
+            packed = part.format.row_bytes(part.shape[1]) < PADDED_FROM_WORDS * word
             self._pieces.append(
                 View.dense(self.size, part.shape, part.format, row_align=1 if packed else word)
             )

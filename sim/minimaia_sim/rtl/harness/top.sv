@@ -9,6 +9,8 @@ module top #(
     input clk,
     input rst,
     output irq,
+    output [47:0] trace_cycle,
+    output [3:0] trace_started, trace_completed,
 
     input [16:0] s_axil_awaddr, s_axil_araddr,
     input [31:0] s_axil_wdata,

@@ -1,0 +1,35 @@
+"""The manual is true: its samples run, its links lead somewhere, and its reference matches the spec."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from verif.docs import reference
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SAMPLES = {
+    f"{page.name}-{number}": sample
+    for page in PAGES
+    for number, sample in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S), 1)
+}
+
+
+def test_the_reference_is_current():
+    assert reference.PAGE.read_text() == reference.render(), "run `make reference`"
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_sample_runs(name, tmp_path):
+    (tmp_path / "sample.py").write_text(SAMPLES[name])
+    finished = subprocess.run([sys.executable, "sample.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
