@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Self
 
 from numpy.typing import ArrayLike
@@ -15,6 +16,7 @@ from .driver.backends import open_backend
 from .driver.convert import real_array, to_bytes
 from .driver.counters import Counters, read_counters
 from .driver.driver import Driver
+from .profiler import Profile, profiling
 from .runtime import Launch, Runtime
 from .tensor import Tensor, empty
 from .view import View, parse_format, parse_shape
@@ -73,6 +75,10 @@ class Device:
         """Wait for queued work, and read the hardware's counters."""
         self.runtime.synchronize()
         return read_counters(self.runtime.driver.backend, self.config.tiles)
+
+    def profile(self) -> AbstractContextManager[Profile]:
+        """Record what runs in a `with` block, on the RTL. Both ends of the block wait for queued work."""
+        return profiling(self.runtime)
 
     def submit(self, program: "Program", *, check_races: bool = True) -> Job:
         """Start `program` once earlier work is complete. Only the model can check for races."""

@@ -77,7 +77,7 @@ class Runtime:
             self._end_launch()
 
     @contextmanager
-    def operation(self, name: str, inputs: Sequence[Storage], output: Storage) -> Iterator[list[Workspace]]:
+    def operation(self, name: str, inputs: Sequence[Storage], *outputs: Storage) -> Iterator[list[Workspace]]:
         """Lend the tiles to the kernels of one op."""
         self.driver.check()
         for storage in inputs:
@@ -94,11 +94,14 @@ class Runtime:
             for tile in self._tiles:
                 tile.restart()
         self._ordering.source = f"{name} at {caller()}"
+        if self.driver.observer:
+            self.driver.observer.operation(self._ordering.source)
         try:
             yield self._tiles
         finally:
             self.driver.progress.close()
-        self._expect(output)
+        for storage in outputs:
+            self._expect(storage)
         self._scheduler_valid = True
 
     def launch(self, launch: Launch, check_races: bool) -> None:
@@ -118,6 +121,8 @@ class Runtime:
             for place, (name, initial) in launch.semaphores.items():
                 driver.names.semaphores[place] = name
                 driver.set_semaphore(*place, initial)
+            if driver.observer:
+                driver.observer.operation(f"program at {caller()}")
             for index, entries in launch.commands.items():
                 for entry in entries:
                     driver.queues[index].append(entry)

@@ -2,8 +2,10 @@
 
 import ctypes
 import os
+import struct
 import threading
 import weakref
+from collections.abc import Iterator
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any, Literal
@@ -18,6 +20,7 @@ from .cache import Entry
 _SLICE = 1024
 """Cycles between two chances for Python to see Ctrl-C."""
 _OUT_OF_MEMORY = -2
+_EVENT = struct.Struct("3Q")
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "mm_error": (c_char_p,),
     "mm_open": (c_int64, c_void_p, c_uint64, c_int, c_int, c_int, c_char_p),
@@ -29,6 +32,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "mm_clear_faults": (None, c_void_p),
     "mm_memory": (c_void_p, c_void_p),
     "mm_cycles": (c_uint64, c_void_p),
+    "mm_events": (c_void_p, c_void_p),
+    "mm_event_count": (c_uint64, c_void_p),
+    "mm_trace": (None, c_void_p, c_bool),
 }
 
 
@@ -95,6 +101,17 @@ class RtlBackend:
     def wait(self, cycles: int) -> None:
         while not self._clocked(self._library.mm_run, max(0, min(cycles, _SLICE))) and cycles > _SLICE:
             cycles -= _SLICE
+
+    def trace(self, on: bool) -> Iterator[tuple[int, int, int]]:
+        """Record the chip's trace ports from now on, or not. This takes no cycles.
+
+        Returns the events since the last call, each as `trace_cycle`, `trace_started` and `trace_completed`.
+        """
+        with self._lock:
+            handle, library = self._open_handle(), self._library
+            events = ctypes.string_at(library.mm_events(handle), library.mm_event_count(handle) * _EVENT.size)
+            library.mm_trace(handle, on)
+        return _EVENT.iter_unpack(events)
 
     def inject_bus_fault(self, start: int, size: int, kind: Literal["slverr", "silent"]) -> None:
         """Fail every burst that touches `size` bytes from `start`.

@@ -9,9 +9,9 @@ from importlib.metadata import version
 from minimaia_hw.spec.errors import ConfigError, Error, OutOfMemoryError, ShapeError
 
 from ..files import FileError
-from . import demo, doctor, matmul, verilog
+from . import bench, demo, doctor, matmul, verilog
 
-COMMANDS = {"demo": demo, "matmul": matmul, "verilog": verilog, "doctor": doctor}
+COMMANDS = {"demo": demo, "matmul": matmul, "bench": bench, "verilog": verilog, "doctor": doctor}
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 

@@ -2,19 +2,63 @@
 
 import argparse
 import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from minimaia_hw.spec.config import Config
+from minimaia_hw.spec.errors import ConfigError, Error
 
+from ..device import Device
 from ..driver.counters import Counters
+from ..files import make_directory
+from ..profiler.profile import NEEDS_RTL, REPORT, TRACE, Profile
 
 
-def add_backend_arguments(parser: argparse.ArgumentParser) -> None:
+def add_backend_arguments(parser: argparse.ArgumentParser, *, waves: bool = True) -> None:
     parser.add_argument(
         "--backend", choices=("rtl", "model"), default="rtl", help="model is faster, but counts no cycles"
     )
-    parser.add_argument("--waves", metavar="FILE", help="write the RTL's waveforms to this FST file")
+    parser.add_argument(
+        "--profile", metavar="DIR", type=Path, help="name the bottleneck, and write a trace and a report here"
+    )
+    if waves:
+        parser.add_argument("--waves", metavar="FILE", help="write the RTL's waveforms to this FST file")
+
+
+def check_profile(args: argparse.Namespace) -> None:
+    """Refuse a `--profile` that cannot work, before any build or run."""
+    if args.profile is not None:
+        if args.backend != "rtl":
+            raise ConfigError(NEEDS_RTL)
+        make_directory(args.profile)
+
+
+@contextmanager
+def profiled(dev: Device, directory: Path | None, *, as_json: bool) -> Iterator[None]:
+    """Profile the block into `directory`, if there is one. A run that fails still leaves its profile."""
+    if directory is None:
+        yield
+        return
+
+    def publish(profile: Profile) -> None:
+        profile.save(directory)
+        written = f"Open {directory / REPORT} in a browser, or {directory / TRACE} in Perfetto."
+        print(f"{profile.summary()}\n\n{written}\n", file=sys.stderr if as_json else sys.stdout)
+
+    profile = None
+    try:
+        with dev.profile() as profile:
+            yield
+    except Error:
+        if profile is not None:
+            with suppress(Error):
+                publish(profile)
+        raise
+    publish(profile)
 
 
 def measurements(args: argparse.Namespace, config: Config, used: Counters) -> dict[str, Any]:

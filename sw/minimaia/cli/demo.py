@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import ops
+from ..bench.references import gelu
 from ..config_file import resolve_config
 from ..device import Device
 from ..driver.counters import Counters
-from .common import add_backend_arguments, measurement_rows, measurements, show
+from .common import add_backend_arguments, check_profile, measurement_rows, measurements, profiled, show
 
 TOKENS, WIDTH, HIDDEN = 64, 384, 1536
 MOST_ERROR = 0.01
@@ -26,7 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> bool:
     config, data = resolve_config(args.config), _made_up_layer()
-    with Device(config, args.backend, waves=args.waves) as dev:
+    check_profile(args)
+    with (
+        Device(config, args.backend, waves=args.waves) as dev,
+        profiled(dev, args.profile, as_json=args.json),
+    ):
         y, used = _feed_forward(dev, data)
     same_bits = None
     if args.backend == "rtl":
@@ -63,11 +68,10 @@ def _made_up_layer() -> list[Array]:
 def _feed_forward(dev: Device, data: list[Array]) -> tuple[Array, Counters]:
     x, w1, b1, w2, b2 = (dev.tensor(array, "bf16") for array in data)
     before = dev.counters()
-    y = ops.linear(ops.linear(x, w1, b1, activation="gelu", format="bf16"), w2, b2, format="bf16")
+    hidden = ops.linear(x, w1, b1, activation="gelu", format="bf16")
+    y = ops.linear(hidden, w2, b2, format="bf16")
     return y.numpy(), dev.counters() - before
 
 
 def _in_float64(x: Array, w1: Array, b1: Array, w2: Array, b2: Array) -> Array:
-    hidden = x @ w1.T + b1
-    hidden *= (1 + np.vectorize(math.erf)(hidden / math.sqrt(2))) / 2
-    return np.asarray(hidden @ w2.T + b2)
+    return np.asarray(gelu(x @ w1.T + b1) @ w2.T + b2)

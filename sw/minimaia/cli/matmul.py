@@ -14,7 +14,7 @@ from ..device import Device
 from ..files import replacing
 from ..ops.products import product_shape
 from .arrays import read_array
-from .common import add_backend_arguments, measurement_rows, measurements, show
+from .common import add_backend_arguments, check_profile, measurement_rows, measurements, profiled, show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,11 +46,13 @@ def run(args: argparse.Namespace) -> bool:
         fits_turned = b.ndim == 2 and a.shape[-1:] == b_shape[1:]
         advice = f". Try {'without' if args.transpose_b else 'with'} --transpose-b" if fits_turned else ""
         raise ShapeError(f"{error}{advice}") from None
+    check_profile(args)
 
     with replacing(args.output) as file, Device(config, args.backend, waves=args.waves) as dev:
         left, right = dev.tensor(a, args.format), dev.tensor(b, args.format)
         before = dev.counters()
-        c = (ops.linear(left, right) if args.transpose_b else ops.matmul(left, right)).numpy()
+        with profiled(dev, args.profile, as_json=args.json):
+            c = (ops.linear(left, right) if args.transpose_b else ops.matmul(left, right)).numpy()
         used = dev.counters() - before
         np.save(file, c)
 

@@ -1,6 +1,7 @@
 """The hardware's counters."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from minimaia_hw.spec.backend import Backend
 from minimaia_hw.spec.registers import Hub, Tile, tile_address
@@ -27,12 +28,13 @@ class Counters:
         )
 
 
+def read_counter(backend: Backend, address: int) -> int:
+    """The device must be idle, or the two words may not match."""
+    return backend.read_register(address) | backend.read_register(address + 4) << 32
+
+
 def read_counters(backend: Backend, tiles: int) -> Counters:
-    """The device must be idle, or a counter's two words may not match."""
-
-    def read(address: int) -> int:
-        return backend.read_register(address) | backend.read_register(address + 4) << 32
-
+    read = partial(read_counter, backend)
     return Counters(
         cycles=read(Hub.CYCLES.offset) if backend.timed else None,
         macs=sum(read(tile_address(tile, Tile.MACS)) for tile in range(tiles)),

@@ -14,6 +14,7 @@ from . import reports
 from .backends import check_identity
 from .interrupts import deferred_interrupt
 from .memory import Memory
+from .observer import Observer
 from .progress import Progress
 from .queue import Queue
 
@@ -36,6 +37,7 @@ class Driver:
         self.memory = Memory(config.memory_bytes)
         self.names = reports.Names()
         self.progress = Progress()
+        self.observer: Observer | None = None
         self.closed = False
         self._failure: Error | None = None
         self.interrupted = False
@@ -62,8 +64,15 @@ class Driver:
     def idle(self) -> bool:
         return all(queue.completed == queue.issued for queue in self.queues)
 
+    def observe(self, observer: Observer | None) -> None:
+        self.observer = observer
+        for queue in self.queues:
+            queue.on_append = observer.issued if observer else None
+
     def set_semaphore(self, tile: int, semaphore: int, value: int) -> None:
         self.backend.write_register(semaphore_address(tile, semaphore), value)
+        if self.observer:
+            self.observer.semaphore_set(tile, semaphore, value)
 
     def push(self) -> bool:
         # In the order of the engines, so that loads start first.
@@ -132,6 +141,8 @@ class Driver:
         self._failure = DeviceError("a reset did not finish")
         self.memory.settle(torn=True)
         self._restart()
+        if self.observer:
+            self.observer.was_reset()
 
     def _restart(self) -> None:
         write = self.backend.write_register

@@ -1,5 +1,6 @@
 """The host's end of one engine's command ring."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from minimaia_hw.spec import registers
@@ -28,6 +29,7 @@ class Queue:
         self.backend, self.tile, self.engine = backend, tile, engine
         self.base, self.log2, self.slots = base, log2, 1 << log2
         self.entries: dict[int, Entry] = {}
+        self.on_append: Callable[[Queue, Entry], None] | None = None
         self.issued = self.rung = self.completed = self._forgotten = 0
 
     def start(self) -> None:
@@ -41,6 +43,8 @@ class Queue:
         """Hold a command on the host until `push` finds room for it."""
         self.entries[self.issued] = entry
         self.issued += 1
+        if self.on_append:
+            self.on_append(self, entry)
 
     def poll(self) -> None:
         if self.completed < self.issued:

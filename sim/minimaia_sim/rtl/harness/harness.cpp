@@ -41,6 +41,11 @@ struct Context : VerilatedContext {
     }
 };
 
+// A cycle in which commands start or complete, with a bit for each queue.
+struct Event {
+    uint64_t cycle, started, completed;
+};
+
 class Simulation {
 public:
     Simulation(uint64_t size, int bytes_per_cycle, int latency, int seed, const char* waves)
@@ -100,6 +105,8 @@ public:
     Pages pages;
     Memory memory;
     uint64_t cycles = 0;
+    bool tracing = false;
+    std::vector<Event> events;
 
 private:
     [[noreturn]] static void fail(const char* access, uint32_t address, const std::string& what) {
@@ -117,6 +124,8 @@ private:
         drive(memory.outputs());
         clock();
         ++cycles;
+        if (tracing && (top_.trace_started || top_.trace_completed))
+            events.push_back({top_.trace_cycle, top_.trace_started, top_.trace_completed});
     }
 
     void clock() {
@@ -211,5 +220,12 @@ int64_t mm_inject_fault(Simulation* s, uint64_t start, uint64_t size, bool silen
 void mm_clear_faults(Simulation* s) { s->memory.clear_faults(); }
 void* mm_memory(Simulation* s) { return s->pages.start; }
 uint64_t mm_cycles(Simulation* s) { return s->cycles; }
+void* mm_events(Simulation* s) { return s->events.data(); }
+uint64_t mm_event_count(Simulation* s) { return s->events.size(); }
+// Frees the events so far, too.
+void mm_trace(Simulation* s, bool on) {
+    s->tracing = on;
+    std::vector<Event>().swap(s->events);
+}
 }
 #pragma GCC visibility pop

@@ -1,0 +1,1 @@
+"""What `minimaia bench` runs. Internal."""

@@ -1,0 +1,66 @@
+"""The benchmarks' JSON as rows of text, for the terminal and the manual alike."""
+
+from collections.abc import Sequence
+
+from . import baselines
+from .runner import Record
+
+_MEASURES = {
+    "peak": ("{:.2%} of peak", "{:.0%}"),
+    "roofline": ("{:.1%} of roofline", "{:.0%}"),
+    "padded_roofline": ("{:.1%} of padded roofline", "{:.0%}"),
+    "elements_per_cycle": ("{:.2f} elements a cycle", "{:.1f}"),
+}
+
+
+def job_table(records: Sequence[Record]) -> list[list[str]]:
+    """Headings, then a row for each job. Columns with nothing in them are left out."""
+    rows = [_job_cells(record) for record in records]
+    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+    return [headings, *([row[heading] for heading in headings] for row in rows)]
+
+
+def nvdla_line(mean: Record) -> str:
+    target = "" if mean["target"] is None else f" (target {mean['target']}x{_missed(mean)})"
+    return f"NVDLA takes {mean['speedup']:.2f}x our cycles, as a geometric mean{target}."
+
+
+def simulator_table(records: Sequence[Record]) -> list[list[str]]:
+    rows = [["benchmark", "measures", "result", "target", "from"]]
+    for record in records:
+        style, target = record["style"], ""
+        if record["target"] is not None:
+            side = "at most" if record["lower_is_better"] else "at least"
+            target = f"{side} {style.format(record['target'])}{_missed(record)}"
+        value = _text(style, record["value"]) or "skipped"
+        rows.append([record["name"], record["title"], value, target, record["detail"]])
+    return rows
+
+
+def _job_cells(record: Record) -> dict[str, str]:
+    score, target = _MEASURES[record["measure"]]
+    peers, cycles = record["baselines"], record["cycles"]
+    return {
+        "job": record["name"],
+        "cycles": _text("{:,}", cycles),
+        "reaches": _text(score, record["score"]),
+        "target": _text(target, record["target"]) + _missed(record),
+        **{title: _text("{:,}", peers.get(key)) for key, title in baselines.NAMES.items()},
+        "NVDLA/ours": f"{peers['nvdla'] / cycles:.2f}x" if cycles and "nvdla" in peers else "",
+        "cycles/s": _text("{:,.0f}", record["cycles_per_second"] and round(record["cycles_per_second"], -2)),
+        "check": _verdict(record),
+    }
+
+
+def _verdict(record: Record) -> str:
+    if record["ok"]:
+        return "ok"
+    return "FAIL: differs from the model" if record["equals_model"] is False else "FAIL: too far from float64"
+
+
+def _text(style: str, value: float | None) -> str:
+    return "" if value is None else style.format(value)
+
+
+def _missed(record: Record) -> str:
+    return " MISSED" if record["met"] is False else ""

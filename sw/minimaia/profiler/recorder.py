@@ -1,0 +1,149 @@
+"""Joins the commands that the driver issues with the times that the chip's trace ports give them."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Protocol, runtime_checkable
+
+from minimaia_hw.spec import registers
+from minimaia_hw.spec.commands import Header, decode
+from minimaia_hw.spec.config import SEMAPHORES
+
+from ..driver.counters import read_counter, read_counters
+from ..driver.driver import Driver
+from ..driver.queue import Entry, Queue, queue_index
+from .describe import describe
+from .ledger import Ledger
+from .recording import Command, EngineCycles, Recording, Wait, Work
+
+_COUNTERS = (
+    registers.Queue.BUSY_CYCLES,
+    registers.Queue.SEMAPHORE_STALLS,
+    registers.Queue.BANK_STALLS,
+    registers.Queue.MEMORY_STALLS,
+    registers.Queue.EMPTY_CYCLES,
+)
+
+
+@runtime_checkable
+class Tracer(Protocol):
+    def trace(self, on: bool) -> Iterable[tuple[int, int, int]]:
+        """The events since the last call: a cycle, and masks of the queues that started and completed."""
+
+
+class Recorder:
+    """An `Observer`. It reads registers only at its start, when the device must be idle, and at its end."""
+
+    def __init__(self, driver: Driver, tracer: Tracer) -> None:
+        self._driver, self._tracer = driver, tracer
+        self._commands: list[Command] = []
+        self._operations: list[str] = []
+        self._waiting: list[deque[tuple[Command, bytes]]] = [deque() for _ in driver.queues]
+        self._running: list[deque[tuple[Command, Header]]] = [deque() for _ in driver.queues]
+        self._free_since = [0] * len(driver.queues)
+        self._ledgers: dict[tuple[int, int], Ledger] = {}
+        for tile in range(driver.config.tiles):
+            for number in range(SEMAPHORES):
+                value = driver.backend.read_register(registers.semaphore_address(tile, number))
+                self._open_ledger(tile, number, value)
+        self._before, self._stalls_before = read_counters(driver.backend, driver.config.tiles), self._stalls()
+        self._origin = self._before.cycles or 0
+        self._now = 0
+        tracer.trace(True)
+
+    def operation(self, name: str) -> None:
+        self._operations.append(name)
+
+    def issued(self, queue: Queue, entry: Entry) -> None:
+        command = Command(queue_index(queue.tile, queue.engine), len(self._operations) - 1, entry.source)
+        self._commands.append(command)
+        self._waiting[command.queue].append((command, entry.command))
+
+    def semaphore_set(self, tile: int, semaphore: int, value: int) -> None:
+        self._catch_up(go_on=True)
+        self._settle(self._ledgers[tile, semaphore])
+        self._open_ledger(tile, semaphore, value)
+
+    def was_reset(self) -> None:
+        self._catch_up(go_on=True)
+        self._abandon()
+        for tile, number in self._ledgers:
+            self._open_ledger(tile, number, 0)
+
+    def finish(self, error: str | None) -> Recording:
+        self._catch_up(go_on=False)
+        driver = self._driver
+        used = read_counters(driver.backend, driver.config.tiles) - self._before
+        engines = [
+            EngineCycles(
+                queue.tile, queue.engine.name.lower(), *(a - b for a, b in zip(now, then, strict=True))
+            )
+            for queue, now, then in zip(driver.queues, self._stalls(), self._stalls_before, strict=True)
+        ]
+        self._now = max(self._now, used.cycles or 0)
+        self._abandon()
+        total = Work("whole profile", 1, used.cycles or 0, used.macs, used.bytes_read + used.bytes_written)
+        shown = [command for command in self._commands if command.name]
+        return Recording(driver.config, total, engines, shown, len(self._commands), self._operations, error)
+
+    def _stalls(self) -> list[list[int]]:
+        return [
+            [read_counter(q.backend, registers.queue_address(q.tile, q.engine, name)) for name in _COUNTERS]
+            for q in self._driver.queues
+        ]
+
+    def _open_ledger(self, tile: int, number: int, value: int) -> None:
+        self._ledgers[tile, number] = Ledger(self._driver.names.semaphore(tile, number), value)
+
+    def _settle(self, ledger: Ledger) -> None:
+        for waiter, wait in ledger.settle():
+            waiter.waits.append(wait)
+
+    def _catch_up(self, *, go_on: bool) -> None:
+        for cycle, started, completed in self._tracer.trace(go_on):
+            self._now = cycle - self._origin
+            for queue in _bits(completed):
+                command, header = self._running[queue].popleft()
+                self._end(command)
+                command.state = "complete"
+                for signal in header.signals:
+                    if signal.amount:
+                        self._ledger(queue, signal.semaphore).signal(command, signal.amount)
+            for queue in _bits(started):
+                command, header = self._next(queue)
+                command.state, command.start = "unfinished", self._now
+                self._running[queue].append((command, header))
+                for wait in header.waits:
+                    if wait.mode:
+                        self._ledger(queue, wait.semaphore).passed(command, wait)
+
+    def _abandon(self) -> None:
+        """End the commands that a fault, a deadlock or an exception has left behind."""
+        for queue, (running, waiting) in enumerate(zip(self._running, self._waiting, strict=True)):
+            while running:
+                self._end(running.popleft()[0])
+            if waiting:
+                command, header = self._next(queue)
+                command.start = self._free_since[queue]
+                self._end(command)
+                for wait in header.waits:
+                    if wait.mode:
+                        command.waits.append(Wait(self._ledger(queue, wait.semaphore).text(wait), None))
+            waiting.clear()
+        for ledger in self._ledgers.values():
+            self._settle(ledger)
+
+    def _next(self, queue: int) -> tuple[Command, Header]:
+        command, encoded = self._waiting[queue].popleft()
+        header, body = decode(encoded)
+        command.name, command.macs, command.memory_bytes = describe(self._driver.queues[queue].engine, body)
+        return command, header
+
+    def _end(self, command: Command) -> None:
+        command.end = self._free_since[command.queue] = max(self._now, command.start + 1)
+
+    def _ledger(self, queue: int, semaphore: int) -> Ledger:
+        return self._ledgers[self._driver.queues[queue].tile, semaphore]
+
+
+def _bits(mask: int) -> Iterator[int]:
+    return (bit for bit in range(mask.bit_length()) if mask >> bit & 1)

@@ -1,0 +1,114 @@
+"""What a profile holds. Times are cycles of the hardware's counter, from the start of the profile."""
+
+from dataclasses import dataclass, field
+from itertools import groupby
+from operator import attrgetter
+from typing import Literal, NamedTuple
+
+from minimaia_hw.spec.config import Config
+
+from ..roofline import roofline_cycles
+
+FORMAT_VERSION = 1
+"""Of the trace's own fields, and of the report's data."""
+
+
+class EngineCycles(NamedTuple):
+    tile: int
+    engine: str
+    busy: int
+    semaphore: int
+    bank: int
+    memory: int
+    empty: int
+
+    def share(self, *causes: str) -> float:
+        total = sum(getattr(self, cause) for cause in CAUSES)
+        return sum(getattr(self, cause) for cause in causes) / total if total else 0.0
+
+
+CAUSES = EngineCycles._fields[2:]
+
+
+@dataclass(eq=False, slots=True)
+class Command:
+    queue: int
+    """Its place in `Recording.engines`."""
+    operation: int
+    """The number of the op or program that it is part of."""
+    source: str
+    name: str = ""
+    macs: int = 0
+    memory_bytes: int = 0
+    state: Literal["never started", "unfinished", "complete"] = "never started"
+    start: int = 0
+    end: int = 0
+    waits: list["Wait"] = field(default_factory=list)
+    signals: list[str] = field(default_factory=list)
+
+
+class Wait(NamedTuple):
+    text: str
+    sender: Command | None
+    """Whose signal satisfied it. None if the host's value did, or nothing yet."""
+
+
+@dataclass
+class Work:
+    """A point on the roofline plot."""
+
+    name: str
+    calls: int = 0
+    cycles: int = 0
+    macs: int = 0
+    memory_bytes: int = 0
+
+    def share_of_roofline(self, config: Config) -> float:
+        return roofline_cycles(config, self.macs, self.memory_bytes) / self.cycles if self.cycles else 0.0
+
+
+@dataclass
+class Recording:
+    config: Config
+    total: Work
+    """From the hardware's counters, so with command fetch and whole beats."""
+    engines: list[EngineCycles]
+    commands: list[Command]
+    """In the order of issue. Of those that never started, only the first of each queue."""
+    issued: int
+    operation_names: list[str]
+    error: str | None
+    """What ended the block, if it raised."""
+
+    def track(self, queue: int) -> str:
+        tile, engine, *_ = self.engines[queue]
+        return f"tile {tile} {engine}" if self.config.tiles > 1 else engine
+
+    def lanes(self) -> list[int]:
+        """For each command, the first row of its engine in which it overlaps no other."""
+        ends: list[list[int]] = [[] for _ in self.engines]
+        lanes = []
+        for command in self.commands:
+            rows = ends[command.queue]
+            lane = next((lane for lane, end in enumerate(rows) if end <= command.start), len(rows))
+            rows[lane : lane + 1] = [command.end]
+            lanes.append(lane)
+        return lanes
+
+    def operations(self) -> list[Work]:
+        """The calls of each line of the script together, longest first.
+
+        Ops overlap, so each gets the cycles from the end of all earlier ones to its own.
+        """
+        lines: dict[str, Work] = {}
+        complete, now = (command for command in self.commands if command.state == "complete"), 0
+        for number, commands in groupby(complete, attrgetter("operation")):
+            name = self.operation_names[number]
+            work, began = lines.setdefault(name, Work(name)), now
+            for command in commands:
+                now = max(now, command.end)
+                work.macs += command.macs
+                work.memory_bytes += command.memory_bytes
+            work.calls += 1
+            work.cycles += now - began
+        return sorted(lines.values(), key=lambda work: -work.cycles)

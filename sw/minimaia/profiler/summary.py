@@ -1,0 +1,48 @@
+"""A profile as text."""
+
+from ..columns import align
+from .bottleneck import find_bottleneck
+from .recording import CAUSES, Recording
+
+LISTED_OPERATIONS = 10
+
+
+def summary(recording: Recording) -> str:
+    name, evidence = find_bottleneck(recording)
+    parts = ["\n".join([f"Bottleneck: {name}. {evidence}", f"{totals(recording)}.", *troubles(recording)])]
+    if recording.total.cycles:
+        engines = [
+            [recording.track(queue), *(f"{engine.share(cause):.1%}" for cause in CAUSES)]
+            for queue, engine in enumerate(recording.engines)
+        ]
+        parts.append(align([["engine", *CAUSES], *engines]))
+    headings, *rows = operation_table(recording)
+    if rows:
+        parts.append(align([headings, *rows[:LISTED_OPERATIONS]]))
+    if len(rows) > LISTED_OPERATIONS:
+        parts[-1] += f"\nand {len(rows) - LISTED_OPERATIONS:,} more, in the report"
+    # A name from the user's script may hold anything, and must not steer a terminal.
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in "\n\n".join(parts))
+
+
+def totals(recording: Recording) -> str:
+    total = recording.total
+    return (
+        f"{total.cycles:,} cycles, {recording.issued:,} commands, {total.macs:,} MACs, "
+        f"{total.memory_bytes:,} bytes of memory traffic"
+    )
+
+
+def troubles(recording: Recording) -> list[str]:
+    lines = [] if recording.error is None else [f"The block ended with {recording.error}"]
+    if lost := recording.issued - sum(command.state == "complete" for command in recording.commands):
+        lines.append(f"{lost:,} of the {recording.issued:,} commands did not complete.")
+    return lines
+
+
+def operation_table(recording: Recording) -> list[list[str]]:
+    rows = [["op", "calls", "cycles", "MACs", "bytes", "of roofline"]]
+    for work in recording.operations():
+        counts = (f"{count:,}" for count in (work.calls, work.cycles, work.macs, work.memory_bytes))
+        rows.append([work.name, *counts, f"{work.share_of_roofline(recording.config):.1%}"])
+    return rows
