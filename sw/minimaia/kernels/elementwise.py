@@ -1,22 +1,29 @@
-"""Any elementwise function, over any views, with broadcasting."""
+"""Elementwise functions and copies, over any views, with broadcasting."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
 from minimaia_hw.spec.config import Config
-from minimaia_hw.spec.formats import Format
+from minimaia_hw.spec.formats import I32, Format
 
+from .. import vector
+from ..lowering.functions import kernel_for
 from ..scheduler import Workspace
 from ..vector import Kernel
 from ..view import View, round_up
-from .operands import buffer_like, distinct, fetch, merge_axes, streamed
+from .operands import (
+    BLOCK_ELEMENTS,
+    COLUMN_STEP,
+    as_matrices,
+    buffer_like,
+    distinct,
+    fetch,
+    is_turned,
+    streamed,
+)
 
-BLOCK_ELEMENTS = 4096
-"""Enough to make command fetch a small part of the traffic, and no more, so that the pipeline fills soon."""
 SRAM_SHARE = 16
-COLUMN_STEP = 32
-"""Blocks are a multiple of this wide: whole MX blocks, vector widths and memory words."""
 GROUP_ROWS = 8
 """The most rows that the vector unit works on together."""
 
@@ -59,28 +66,57 @@ def map_elements(
     tile.release(*buffers.values())
 
 
-def copy(tile: Workspace, target: View, source: View) -> None:
-    """Move elements by DMA alone. The formats are equal, or one of them is MX and neither is `i32`."""
-    if 0 in target.shape:
+def convert(tile: Workspace, target: View, source: View) -> None:
+    """Copy elements of any format into any other. Floats go toward zero into `i32`."""
+    formats = source.format, target.format
+    if formats[0] is not formats[1] and (I32 in formats or not any(format.is_mx for format in formats)):
+        kernel = kernel_for(vector.to_int if target.format is I32 else vector.to_float, [source.format])
+        map_elements(tile, kernel, [target], [source])
+    elif 0 not in target.shape:
+        for there, here in _blocks(tile.config, [target, source]):
+            _pass_through(tile, there, here)
+
+
+def gather(tile: Workspace, target: View, table: View, ids: View) -> None:
+    """target[i] = table[ids[0, i]], by DMA alone. The first two are both `i32`, or neither is."""
+    count, width = target.shape
+    if width == 0:
         return
+    elements = _block_elements(tile.config)
+    cols = min(width, elements // COLUMN_STEP * COLUMN_STEP)
+    rows = elements // round_up(cols, target.format.block)
+    for first in range(0, count, elements):
+        # Many at once, because a gather cannot overlap the load of its indices.
+        indices = fetch(tile, ids.block(0, 1, first, elements))
+        for row, col in product(range(0, indices.shape[1], rows), range(0, width, cols)):
+            some = indices.block(0, 1, row, rows).pick((0,))
+            there = target.block(first + row, some.shape[0], col, cols)
+            _pass_through(tile, there, table.block(0, table.shape[0], col, cols), some)
+        tile.release(indices)
+
+
+def _pass_through(tile: Workspace, target: View, source: View, indices: View | None = None) -> None:
+    """Load and store one block, in a format that DMA can convert from the source's and into the target's."""
     format = source.format if target.format.is_mx else target.format
-    if format.is_mx and source.format is not target.format:
+    if source.format is not target.format:
         format = streamed(format)
-    for there, here in _blocks(tile.config, [target, source]):
-        buffer = tile.buffer(there.shape, format, packed=True)
-        tile.load(buffer, here)
-        tile.store(there, buffer)
-        tile.release(buffer)
+    buffer = tile.buffer(target.shape, format, packed=True)
+    tile.load(buffer, source, indices)
+    tile.store(target, buffer)
+    tile.release(buffer)
+
+
+def _block_elements(config: Config) -> int:
+    return min(BLOCK_ELEMENTS, config.sram_bytes // SRAM_SHARE // 4)
 
 
 def _blocks(config: Config, views: list[View]) -> Iterator[list[View]]:
     """Cut views of one shape alike, into matrices that each take a small share of SRAM."""
-    elements = min(BLOCK_ELEMENTS, config.sram_bytes // SRAM_SHARE // 4)
+    elements = _block_elements(config)
     for matrices in _matrices(views):
         height, width = matrices[0].shape
         # DMA transposes in squares of a word's width.
-        turned = any(view.strides[1] and not view.has_dense_rows for view in matrices)
-        fewest_rows = min(height, COLUMN_STEP if turned else GROUP_ROWS)
+        fewest_rows = min(height, COLUMN_STEP if any(map(is_turned, matrices)) else GROUP_ROWS)
         cols = min(width, max(1, elements // fewest_rows // COLUMN_STEP) * COLUMN_STEP)
         rows = elements // round_up(cols, config.word_bytes // 4)
         if rows > fewest_rows:
@@ -90,27 +126,12 @@ def _blocks(config: Config, views: list[View]) -> Iterator[list[View]]:
 
 
 def _matrices(views: list[View]) -> Iterator[list[View]]:
-    """The same elements as few matrices as possible."""
     # MX blocks tie the last axis down.
-    fixed = any(view.format.is_mx for view in views)
-    free = len(views[0].shape) - fixed
-    shape, strides = merge_axes(views[0].shape[:free], [view.strides[:free] for view in views])
-    shape += views[0].shape[free:]
-    views = [
-        View(v.address, shape, s + v.strides[free:], v.format) for v, s in zip(views, strides, strict=True)
-    ]
-
-    if len(shape) < 2:
-        yield from _fold([view if shape else view.broadcast((1,)) for view in views])
-        return
-
-    def merit(axis: int) -> tuple[bool, int, int]:
-        transposable = any(view.strides[axis] == view.format.block_bytes for view in views)
-        return transposable, min(shape[axis], BLOCK_ELEMENTS // shape[-1]), axis
-
-    views = [view.swap(max(range(len(shape) - 1), key=merit), -2) for view in views]
-    for index in product(*map(range, views[0].shape[:-2])):
-        yield [view.pick(index) for view in views]
+    for matrices in as_matrices(views, keep_rows=any(view.format.is_mx for view in views)):
+        if matrices[0].shape[0] == 1:
+            yield from _fold([view.pick((0,)) for view in matrices])
+        else:
+            yield matrices
 
 
 def _fold(views: list[View]) -> Iterator[list[View]]:

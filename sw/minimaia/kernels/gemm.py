@@ -9,7 +9,8 @@ from ..scheduler import Workspace
 from ..vector import Kernel
 from ..view import View
 from .operands import buffer_like, distinct, fetch, merge_axes
-from .slabs import Slabs
+from .patches import Patches
+from .slabs import Factor, Slabs
 from .tiling import MX_BLOCK, choose_tiling
 
 LAST_ROWS = 16
@@ -32,6 +33,23 @@ def gemm(tile: Workspace, out: View, x: View, w: View, bias: View | None, epilog
     for index in product(*map(range, batch)):
         last = all(i == size - 1 for i, size in zip(index, batch, strict=True))
         job.multiply(out.pick(index), x.pick(index), w.pick(index), bias and bias.pick(index), last)
+
+
+def convolve(
+    tile: Workspace, out: View, windows: View, w: View, bias: View | None, epilogue: Kernel | None
+) -> None:
+    """out[batch, N, pixels] = epilogue(w[N, K] times each of an image's `Patches`, bias[N, 1])."""
+    if out.size == 0:
+        return
+    if epilogue is not None:
+        tile.prepare(epilogue)
+    images, *shape = out.shape
+    job = _Product(tile, w, View.dense(0, (shape[1], w.shape[1]), windows.format), out, epilogue)
+    for image in range(images):
+        patches = Patches.of(windows.pick((image,)))
+        job.multiply(
+            out.pick((image,)), w, patches, bias and bias.broadcast(tuple(shape)), image == images - 1
+        )
 
 
 def _fold_batch(out: View, x: View, w: View, bias: View | None) -> tuple[View, View, View, View | None]:
@@ -59,7 +77,7 @@ class _Product:
         self.slabs = Slabs(tile, self.tiling.budget)
         self.piece = self.tiling.first_piece
 
-    def multiply(self, out: View, x: View, w: View, bias: View | None, last: bool) -> None:
+    def multiply(self, out: View, x: View, w: Factor, bias: View | None, last: bool) -> None:
         m, n, (rows, cols), depth = self.tiling.m, self.tiling.n, out.shape, x.shape[1]
         for row, col, x_again, w_again in self.tiling.blocks(rows, cols):
             self._block(
@@ -73,7 +91,7 @@ class _Product:
                 self.piece *= 2
 
     def _block(
-        self, out: View, x: tuple[View, bool], w: tuple[View, bool], bias: View | None, last: bool
+        self, out: View, x: tuple[View, bool], w: tuple[Factor, bool], bias: View | None, last: bool
     ) -> None:
         tile, k = self.tile, self.tiling.k
         (m, n), depth = out.shape, x[0].shape[1]

@@ -4,6 +4,9 @@ from minimaia_hw.spec.formats import I32
 
 from ..scheduler import Workspace
 from ..view import View, round_up
+from .patches import Patches
+
+Factor = View | Patches
 
 PADDED_FROM_WORDS = 4
 """Shorter rows are packed, because starting each on a word would waste too much of SRAM."""
@@ -12,7 +15,7 @@ PADDED_FROM_WORDS = 4
 class Slab:
     """Some rows and columns of an operand. Pieces lie one after another, so each can be used as it lands."""
 
-    def __init__(self, tile: Workspace, source: View, piece: int) -> None:
+    def __init__(self, tile: Workspace, source: Factor, piece: int) -> None:
         self.source, self.piece = source, piece
         self._tile = tile
         self._loaded = 0
@@ -36,7 +39,11 @@ class Slab:
         piece = self._pieces[index]
         piece = piece.at(piece.address + self.buffer.address)
         if index == self._loaded:
-            self._tile.load(piece, self.source.block(0, piece.shape[0], index * self.piece, self.piece))
+            part = self.source.block(0, piece.shape[0], index * self.piece, self.piece)
+            if isinstance(part, Patches):
+                part.load(self._tile, piece)
+            else:
+                self._tile.load(piece, part)
             self._loaded += 1
         return piece.block(0, piece.shape[0], within, count)
 
@@ -46,9 +53,9 @@ class Slabs:
 
     def __init__(self, tile: Workspace, budget: int) -> None:
         self._tile, self._room = tile, budget
-        self._kept: dict[tuple[str, View], Slab] = {}
+        self._kept: dict[tuple[str, Factor], Slab] = {}
 
-    def take(self, operand: str, source: View, piece: int) -> Slab:
+    def take(self, operand: str, source: Factor, piece: int) -> Slab:
         if slab := self._kept.pop((operand, source), None):
             self._room += slab.size
             if self._tile.recall(slab):

@@ -8,34 +8,76 @@ from minimaia_hw.spec.commands import MEMORY_ADDRESS_BITS, SRAM_ADDRESS_BITS, Di
 from minimaia_hw.spec.errors import ShapeError
 from minimaia_hw.spec.formats import BF16, BY_CODE, F32, I32
 
-from ..view import Shape, View
+from ..view import Shape, View, subscript
 from .encoding import Work, bare, body_offset
 
 MAX_COUNT = 0xFFFF
 MAX_LENGTH = 1 << 20
 DIMENSIONS = 3
 _MEMORY, _SRAM = body_offset(Dma, "memory_address"), body_offset(Dma, "sram_address")
-_VALUE = body_offset(Dma, "value")
+_VALUE, _INDICES = body_offset(Dma, "value"), body_offset(Dma, "index_address")
 
 Axis = tuple[int, int, int]
 """A count, a stride in memory and a stride in SRAM."""
 _UNUSED: Axis = (1, 0, 0)
 
 
-def load(buffer: View, tensor: View) -> Work:
-    return Work(Engine.DMA_IN, _transfer(tensor, buffer, True), writes=(buffer,))
+def load(buffer: View, tensor: View, indices: View | None = None) -> Work:
+    """With `indices` in SRAM, a gather: buffer[i] = tensor[indices[i]]."""
+    if indices is None:
+        return Work(Engine.DMA_IN, _transfer(tensor, buffer, True), writes=(buffer,))
+    return Work(Engine.DMA_IN, _indexed(tensor, buffer, indices, True), (indices,), (buffer,))
 
 
-def store(tensor: View, buffer: View) -> Work:
-    return Work(Engine.DMA_OUT, _transfer(tensor, buffer, False), reads=(buffer,))
+def store(tensor: View, buffer: View, indices: View | None = None) -> Work:
+    """With `indices` in SRAM, a scatter: tensor[indices[i]] = buffer[i]."""
+    if indices is None:
+        return Work(Engine.DMA_OUT, _transfer(tensor, buffer, False), reads=(buffer,))
+    return Work(Engine.DMA_OUT, _indexed(tensor, buffer, indices, False), reads=(buffer, indices))
 
 
 def fill(buffer: View, pattern: int) -> Work:
     """Repeat the four bytes of `pattern` along each row."""
-    code = buffer.format.code
-    plan = _plan(buffer.shape, buffer.strides, buffer.strides, code, code, True, DmaMode.FILL)
-    commands = [bits | buffer.address + step << _SRAM | pattern << _VALUE for bits, _, step in plan]
-    return Work(Engine.DMA_IN, commands, writes=(buffer,))
+    return Work(Engine.DMA_IN, _fill(buffer, pattern, _SRAM), writes=(buffer,))
+
+
+def fill_memory(tensor: View, pattern: int) -> Work:
+    return Work(Engine.DMA_OUT, _fill(tensor, pattern, _MEMORY))
+
+
+def _fill(view: View, pattern: int, address_field: int) -> list[int]:
+    code = view.format.code
+    if view.size > MAX_LENGTH:  # Merging could make a row too long.
+        step = max(1, MAX_LENGTH // (view.size // view.shape[0]))
+        whole = view.size // view.shape[0] > MAX_LENGTH
+        parts = (subscript(view, i if whole else slice(i, i + step)) for i in range(0, view.shape[0], step))
+        return [command for part in parts for command in _fill(part, pattern, address_field)]
+    plan = _plan(view.shape, view.strides, view.strides, code, code, True, DmaMode.FILL)
+    return [bits | view.address + step << address_field | pattern << _VALUE for bits, _, step in plan]
+
+
+def _indexed(memory: View, sram: View, indices: View, inward: bool) -> list[int]:
+    if indices.format is not I32 or len(indices.shape) != 1 or not indices.has_dense_rows:
+        raise ShapeError(
+            f"indices are one contiguous row of i32, not {indices.format.name} of shape {indices.shape} "
+            f"with strides {indices.strides}"
+        )
+    if not memory.shape or sram.shape != indices.shape + memory.shape[1:]:
+        raise ShapeError(
+            f"{indices.shape[0]} rows of a tensor of shape {memory.shape} are not a buffer of {sram.shape}"
+        )
+    if memory.format.is_mx and len(memory.shape) == 1:
+        raise ShapeError(f"indices cannot pick single elements out of {memory.format.name} blocks")
+    layout = memory.shape[1:], memory.strides[1:], sram.strides[1:], memory.format.code, sram.format.code
+    commands = []
+    for first in range(0, sram.shape[0], MAX_COUNT):
+        rows = (min(MAX_COUNT, sram.shape[0] - first), memory.strides[0], sram.strides[0])
+        fields = memory.shape[0] << _VALUE | indices.address + first * I32.block_bytes << _INDICES
+        commands += [
+            bits | fields | memory.address + far << _MEMORY | sram.address + first * rows[2] + near << _SRAM
+            for bits, far, near in _plan(*layout, inward, DmaMode.INDEXED, (rows,))
+        ]
+    return commands
 
 
 def _transfer(memory: View, sram: View, inward: bool) -> list[int]:
@@ -54,6 +96,7 @@ def _plan(
     sram_code: int,
     inward: bool,
     mode: DmaMode = DmaMode.COPY,
+    indexed: tuple[Axis, ...] = (),
 ) -> list[tuple[int, int, int]]:
     """Commands without their addresses, each with its offsets in memory and in SRAM."""
     memory, sram = BY_CODE[memory_code], BY_CODE[sram_code]
@@ -87,7 +130,7 @@ def _plan(
         if in_memory and in_memory is in_sram:
             length = in_memory[0]
             axes.remove(in_memory)
-        elif in_memory and in_sram and memory is sram:
+        elif in_memory and in_sram and memory is sram and not indexed:
             mode = DmaMode.TRANSPOSE
             length, turn = (in_memory[0], in_sram[0]) if inward else (in_sram[0], in_memory[0])
             others = [axis for axis in axes if axis is not in_memory and axis is not in_sram]
@@ -96,8 +139,8 @@ def _plan(
                 for dims, far, near in _split_turn(turn, in_memory, in_sram, inward, others)
             ]
     return [
-        (_command(mode, memory_code, sram_code, length, dims), far, near)
-        for dims, far, near in _split(axes, DIMENSIONS)
+        (_command(mode, memory_code, sram_code, length, [*indexed, *dims]), far, near)
+        for dims, far, near in _split(axes, DIMENSIONS - len(indexed))
     ]
 
 

@@ -1,7 +1,67 @@
 """Operations on tensors. Each queues work on the device, and returns its result without waiting for it."""
 
-from .elementwise import add, fma, gelu, mul, relu
-from .movement import cast, transpose
-from .products import linear, matmul
+from .attention import attention
+from .elementwise import (
+    add,
+    cos,
+    div,
+    exp,
+    fma,
+    gelu,
+    log,
+    maximum,
+    mul,
+    relu,
+    rsqrt,
+    sigmoid,
+    silu,
+    sin,
+    sqrt,
+    sub,
+    tanh,
+    where,
+)
+from .functions import apply
+from .images import conv2d, max_pool2d
+from .movement import cast, concatenate, embedding, transpose
+from .products import linear, matmul, mlp
+from .rows import argmax, layer_norm, max, mean, rms_norm, softmax, sum
 
-__all__ = ["add", "cast", "fma", "gelu", "linear", "matmul", "mul", "relu", "transpose"]
+__all__ = [
+    "add",
+    "apply",
+    "argmax",
+    "attention",
+    "cast",
+    "concatenate",
+    "conv2d",
+    "cos",
+    "div",
+    "embedding",
+    "exp",
+    "fma",
+    "gelu",
+    "layer_norm",
+    "linear",
+    "log",
+    "matmul",
+    "max",
+    "max_pool2d",
+    "maximum",
+    "mean",
+    "mlp",
+    "mul",
+    "relu",
+    "rms_norm",
+    "rsqrt",
+    "sigmoid",
+    "silu",
+    "sin",
+    "softmax",
+    "sqrt",
+    "sub",
+    "sum",
+    "tanh",
+    "transpose",
+    "where",
+]

@@ -1,7 +1,9 @@
 """What every op does before its kernel runs."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +31,31 @@ def float_format(name: str, format: str) -> Format:
     return parsed
 
 
+def result_format(name: str, format: str | None, operands: Sequence[Tensor]) -> Format:
+    """For an op that keeps integers as they are, unless it is asked for floats."""
+    if all(operand.view.format is I32 for operand in operands):
+        return parse_format("i32" if format is None else format)
+    return float_format(name, "f32" if format is None else format)
+
+
+def check_floats(name: str, *factors: Tensor) -> None:
+    if any(factor.view.format is I32 for factor in factors):
+        raise ShapeError(f"{name} does not multiply i32: cast to a floating format first")
+
+
+def parse_axis(name: str, axis: Any, shape: Shape) -> int:
+    if not hasattr(axis, "__index__") or not -len(shape) <= axis < len(shape):
+        raise ShapeError(f"{name} finds no axis {axis!r} of shape {shape}")
+    return operator.index(axis) % len(shape)
+
+
+def check_broadcast(name: str, what: str, operand: Tensor | None, shape: Shape) -> None:
+    if operand is not None and broadcast_shapes(name, operand.shape, shape) != shape:
+        raise ShapeError(
+            f"the {what} of {name} has shape {operand.shape}, which does not broadcast to {shape}"
+        )
+
+
 def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
     try:
         return np.broadcast_shapes(*shapes)
@@ -37,7 +64,8 @@ def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
 
 
 @contextmanager
-def scheduled(name: str, result: Tensor, inputs: Sequence[Tensor]) -> Iterator[Workspace]:
-    """The tile on which to queue the work that writes `result`."""
-    with result.runtime.operation(name, [tensor.storage for tensor in inputs], result.storage) as tiles:
+def scheduled(name: str, inputs: Sequence[Tensor], *results: Tensor) -> Iterator[Workspace]:
+    """The tile on which to queue the work that writes `results`."""
+    read, written = ([tensor.storage for tensor in tensors] for tensors in (inputs, results))
+    with results[0].runtime.operation(name, read, *written) as tiles:
         yield tiles[0]

@@ -1,68 +1,86 @@
-"""Elementwise ops. They broadcast as numpy does, and take Python numbers beside tensors."""
+"""Elementwise ops. They broadcast as numpy does, and take Python numbers beside tensors.
+
+Where `format` may be `None`, the result is "i32" if every operand is an integer, and else "f32".
+"""
 
 import operator
-from collections.abc import Sequence
-from numbers import Integral, Real
-
-from minimaia_hw.spec.formats import F32, I32
 
 from .. import vector
-from ..driver.convert import real_array, to_bytes
-from ..kernels.elementwise import Constant, map_elements
-from ..lowering.vector import kernel_for
-from ..tensor import Tensor, empty
-from ..vector.assembler import Function
-from ..view import parse_format
-from .checks import broadcast_shapes, check_tensors, float_format, scheduled
-
-Operand = Tensor | float
+from ..tensor import Tensor
+from .functions import Operand, single
 
 
 def add(a: Operand, b: Operand, *, format: str | None = None) -> Tensor:
-    """a + b. The format is "f32" by default, or "i32" if every operand is an integer."""
-    return apply("add", operator.add, (a, b), format)
+    return single("add", operator.add, (a, b), format)
+
+
+def sub(a: Operand, b: Operand, *, format: str | None = None) -> Tensor:
+    return single("sub", operator.sub, (a, b), format)
 
 
 def mul(a: Operand, b: Operand, *, format: str | None = None) -> Tensor:
-    return apply("mul", operator.mul, (a, b), format)
+    return single("mul", operator.mul, (a, b), format)
+
+
+def maximum(a: Operand, b: Operand, *, format: str | None = None) -> Tensor:
+    return single("maximum", vector.maximum, (a, b), format)
+
+
+def div(a: Operand, b: Operand, *, format: str = "f32") -> Tensor:
+    """a / b as floats."""
+    return single("div", operator.truediv, (a, b), format)
 
 
 def fma(a: Operand, b: Operand, c: Operand, *, format: str = "f32") -> Tensor:
     """a * b + c in FP32, rounded once."""
-    return apply("fma", vector.fma, (a, b, c), format)
+    return single("fma", vector.fma, (a, b, c), format)
+
+
+def where(condition: Operand, a: Operand, b: Operand, *, format: str | None = None) -> Tensor:
+    """`a` where the condition is not zero, else `b`. Only they decide whether the result is an integer."""
+    return single("where", vector.where, (condition, a, b), format)
 
 
 def relu(x: Tensor, *, format: str | None = None) -> Tensor:
-    return apply("relu", vector.relu, (x,), format)
+    return single("relu", vector.relu, (x,), format)
 
 
 def gelu(x: Tensor, *, format: str = "f32") -> Tensor:
     """The erf form."""
-    return apply("gelu", vector.gelu, (x,), format)
+    return single("gelu", vector.gelu, (x,), format)
 
 
-def apply(name: str, function: Function, operands: Sequence[Operand], format: str | None) -> Tensor:
-    """Make an op of any `minimaia.vector` function that maps elements to one result."""
-    others = [operand for operand in operands if not isinstance(operand, Real)]
-    check_tensors(name, others or operands)
-    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
-    integers = all(tensor.view.format is I32 for tensor in tensors)
-    inputs = [x.view if isinstance(x, Tensor) else _constant(x, integers) for x in operands]
-    formats = [operand.format for operand in inputs]
-
-    kernel = kernel_for(function, formats)
-    if kernel.outputs[0].kind == "float":
-        stored = float_format(name, "f32" if format is None else format)
-    elif (stored := parse_format("i32" if format is None else format)) is not I32:
-        kernel = kernel_for(lambda *values: vector.to_float(function(*values)), formats)  # type: ignore[arg-type]
-
-    result = empty(tensors[0].runtime, broadcast_shapes(name, *(tensor.shape for tensor in tensors)), stored)
-    with scheduled(name, result, tensors) as tile:
-        map_elements(tile, kernel, [result.view], inputs)
-    return result
+def silu(x: Tensor, *, format: str = "f32") -> Tensor:
+    return single("silu", vector.silu, (x,), format)
 
 
-def _constant(number: float, among_integers: bool) -> Constant:
-    format = I32 if among_integers and isinstance(number, Integral) else F32
-    value = real_array(number if format is I32 else float(number))
-    return Constant(int.from_bytes(to_bytes(value, format), "little"), format)
+def exp(x: Tensor, *, format: str = "f32") -> Tensor:
+    return single("exp", vector.exp, (x,), format)
+
+
+def log(x: Tensor, *, format: str = "f32") -> Tensor:
+    return single("log", vector.log, (x,), format)
+
+
+def sqrt(x: Tensor, *, format: str = "f32") -> Tensor:
+    return single("sqrt", vector.sqrt, (x,), format)
+
+
+def rsqrt(x: Tensor, *, format: str = "f32") -> Tensor:
+    return single("rsqrt", vector.rsqrt, (x,), format)
+
+
+def tanh(x: Tensor, *, format: str = "f32") -> Tensor:
+    return single("tanh", vector.tanh, (x,), format)
+
+
+def sigmoid(x: Tensor, *, format: str = "f32") -> Tensor:
+    return single("sigmoid", vector.sigmoid, (x,), format)
+
+
+def sin(x: Tensor, *, format: str = "f32") -> Tensor:
+    return single("sin", vector.sin, (x,), format)
+
+
+def cos(x: Tensor, *, format: str = "f32") -> Tensor:
+    return single("cos", vector.cos, (x,), format)

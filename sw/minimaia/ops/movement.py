@@ -1,49 +1,69 @@
 """Ops that change where and how elements are stored, not what they are."""
 
-from minimaia_hw.spec.errors import ShapeError
-from minimaia_hw.spec.formats import BF16, I32
+from collections.abc import Sequence
+from itertools import accumulate
 
-from .. import vector
-from ..kernels.elementwise import copy, map_elements
-from ..lowering.vector import kernel_for
+from minimaia_hw.spec.errors import ShapeError
+from minimaia_hw.spec.formats import I32
+
+from ..kernels.elementwise import convert, gather
 from ..tensor import Tensor, empty
-from ..view import parse_format
-from .checks import check_tensors, scheduled
+from ..view import parse_format, subscript
+from .checks import check_tensors, parse_axis, result_format, scheduled
+from .layout import as_matrix, copied, finished, swapped, unblocked
 
 
 def cast(x: Tensor, format: str) -> Tensor:
     """A contiguous copy in `format`. Floats round to nearest even, or toward zero into "i32"."""
     check_tensors("cast", [x])
-    return _convert("cast", x, format)
+    return copied("cast", x, parse_format(format))
 
 
 def transpose(x: Tensor, axis0: int = -2, axis1: int = -1, *, format: str | None = None) -> Tensor:
-    """A contiguous copy with two axes swapped. The format is "f32" by default, or "i32" if `x` is."""
+    """A contiguous copy with two axes swapped."""
     check_tensors("transpose", [x])
-    for axis in (axis0, axis1):
-        if not hasattr(axis, "__index__") or not -len(x.shape) <= axis < len(x.shape):
-            raise ShapeError(f"transpose cannot swap axis {axis!r} of shape {x.shape}")
-    if format is None:
-        format = "i32" if x.view.format is I32 else "f32"
-    parse_format(format)
-    return _convert("transpose", swapped("transpose", x, axis0, axis1), format)
+    axes = [parse_axis("transpose", axis, x.shape) for axis in (axis0, axis1)]
+    stored = result_format("transpose", format, [x])
+    return copied("transpose", swapped("transpose", x, *axes), stored)
 
 
-def swapped(name: str, x: Tensor, axis0: int = -2, axis1: int = -1) -> Tensor:
-    """A view with two axes swapped. MX blocks cannot leave the last axis, so they are decoded first."""
-    last = len(x.shape) - 1
-    if x.view.format.is_mx and (axis0 % len(x.shape) == last) != (axis1 % len(x.shape) == last):
-        x = _convert(name, x, BF16.name)
-    return Tensor(x.runtime, x.storage, x.view.swap(axis0, axis1))
+def concatenate(tensors: Sequence[Tensor], axis: int = 0, *, format: str | None = None) -> Tensor:
+    """The tensors one after another along `axis`. They may differ in format."""
+    if not isinstance(tensors, Sequence) or not tensors:
+        raise ShapeError(f"concatenate takes a list of one tensor or more, not {tensors!r}")
+    check_tensors("concatenate", tensors)
+    first, stored = tensors[0].shape, result_format("concatenate", format, tensors)
+    axis = parse_axis("concatenate", axis, first)
+    for x in tensors:
+        if len(x.shape) != len(first) or (x.shape[:axis], x.shape[axis + 1 :]) != (
+            first[:axis],
+            first[axis + 1 :],
+        ):
+            raise ShapeError(f"concatenate cannot join the shapes {first} and {x.shape} along axis {axis}")
+
+    *starts, total = accumulate((x.shape[axis] for x in tensors), initial=0)
+    cuts_blocks = axis == len(first) - 1 and any(start % stored.block for start in starts)
+    shape = (*first[:axis], total, *first[axis + 1 :])
+    result = empty(tensors[0].runtime, shape, unblocked(stored) if cuts_blocks else stored)
+    with scheduled("concatenate", tensors, result) as tile:
+        for x, start in zip(tensors, starts, strict=True):
+            place = (*[slice(None)] * axis, slice(start, start + x.shape[axis]))
+            convert(tile, subscript(result.view, place), x.view)
+    return finished("concatenate", result, stored)
 
 
-def _convert(name: str, x: Tensor, format: str) -> Tensor:
-    source, target = x.view.format, parse_format(format)
-    result = empty(x.runtime, x.shape, target)
-    with scheduled(name, result, [x]) as tile:
-        if source is target or ((source.is_mx or target.is_mx) and I32 not in (source, target)):
-            copy(tile, result.view, x.view)
-        else:
-            kernel = kernel_for(vector.to_int if target is I32 else vector.to_float, [source])
-            map_elements(tile, kernel, [result.view], [x.view])
-    return result
+def embedding(table: Tensor, ids: Tensor, *, format: str | None = None) -> Tensor:
+    """The rows table[ids]. An id outside the table, or a negative one, faults the device."""
+    check_tensors("embedding", [table, ids])
+    stored = result_format("embedding", format, [table])
+    if len(table.shape) != 2:
+        raise ShapeError(f"embedding takes a table of [rows, width], not {table.shape}")
+    if ids.view.format is not I32:
+        raise ShapeError(f'the ids of embedding must be i32, not {ids.format}: use dev.tensor(ids, "i32")')
+
+    # DMA converts between floating formats only.
+    result = empty(table.runtime, (*ids.shape, table.shape[1]), I32 if table.view.format is I32 else stored)
+    row = as_matrix("embedding", ids, 0)
+    with scheduled("embedding", [table, row], result) as tile:
+        gather(tile, as_matrix("embedding", result, -1).view, table.view, row.view)
+    return finished("embedding", result, stored)

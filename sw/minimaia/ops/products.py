@@ -3,16 +3,17 @@
 from collections.abc import Callable
 
 from minimaia_hw.spec.errors import ShapeError
-from minimaia_hw.spec.formats import BF16, F32, I32, Format
+from minimaia_hw.spec.formats import BF16, F32, Format
 
 from .. import vector
 from ..kernels.gemm import gemm
-from ..lowering.vector import kernel_for
+from ..kernels.mlp import panel_rows, two_layers
+from ..lowering.functions import kernel_for
 from ..tensor import Tensor, empty
 from ..vector import Expr, Kernel
 from ..view import Shape, View
-from .checks import broadcast_shapes, check_tensors, float_format, scheduled
-from .movement import swapped
+from .checks import broadcast_shapes, check_broadcast, check_floats, check_tensors, float_format, scheduled
+from .layout import as_matrix, swapped
 
 ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
     "relu": vector.relu,
@@ -26,25 +27,44 @@ def linear(
     x: Tensor, w: Tensor, bias: Tensor | None = None, *, activation: str | None = None, format: str = "f32"
 ) -> Tensor:
     """activation(x[..., K] times the transpose of w[N, K], plus bias). The bias broadcasts to the result."""
-    inputs = [x, w] if bias is None else [x, w, bias]
-    check_tensors("linear", inputs)
+    check_tensors("linear", [x, w] if bias is None else [x, w, bias])
     _check_factors("linear", x, w)
     stored = float_format("linear", format)
     if len(w.shape) != 2 or x.shape[-1] != w.shape[1]:
         raise ShapeError(f"linear takes x[..., K] and w[N, K], not {x.shape} and {w.shape}")
-    if activation not in (None, *ACTIVATIONS):
-        raise ShapeError(
-            f"the activation must be None or one of {', '.join(ACTIVATIONS)}, not {activation!r}"
-        )
-    shape = (*x.shape[:-1], w.shape[0])
-    if bias is not None and broadcast_shapes("linear", bias.shape, shape) != shape:
-        raise ShapeError(f"a bias of shape {bias.shape} does not broadcast to the result's {shape}")
+    _check_activation(activation)
+    check_broadcast("linear", "bias", bias, (*x.shape[:-1], w.shape[0]))
+    return _layer("linear", x, w, bias, activation, stored)
 
-    result = empty(x.runtime, shape, stored)
-    addend = None if bias is None else bias.view
-    epilogue = _epilogue(addend, activation, stored)
-    with scheduled("linear", result, inputs) as tile:
-        gemm(tile, _matrix(result.view), _matrix(x.view), w.view, addend, epilogue)
+
+def mlp(
+    x: Tensor,
+    w1: Tensor,
+    w2: Tensor,
+    *,
+    activation: str | None = "gelu",
+    exchange: str = "bf16",
+    format: str = "f32",
+) -> Tensor:
+    """linear(linear(x, w1, activation=activation, format=exchange), w2), bit for bit."""
+    check_tensors("mlp", [x, w1, w2])
+    _check_factors("mlp", x, w1, w2)
+    between, stored = float_format("mlp's first layer", exchange), float_format("mlp", format)
+    if not len(w1.shape) == len(w2.shape) == 2 or (x.shape[-1], w1.shape[0]) != (w1.shape[1], w2.shape[1]):
+        raise ShapeError(
+            f"mlp takes x[..., K], w1[H, K] and w2[N, H], not {x.shape}, {w1.shape} and {w2.shape}"
+        )
+    _check_activation(activation)
+
+    # The second layer would round f32 to BF16. Only DMA quantises to MX, on its way to memory.
+    if between.is_mx or not panel_rows(x.runtime.config, x.view, w1.shape[0], w1.view.format):
+        hidden = _layer("mlp", x, w1, None, activation, between if between.is_mx else BF16)
+        return _layer("mlp", hidden, w2, None, None, stored)
+    result, rows = empty(x.runtime, (*x.shape[:-1], w2.shape[0]), stored), as_matrix("mlp", x, -1)
+    activate = kernel_for(_activation(activation), [F32])
+    with scheduled("mlp", [rows, w1, w2], result) as tile:
+        out = as_matrix("mlp", result, -1).view
+        two_layers(tile, out, rows.view, w1.view, w2.view, activate, epilogue(None, None, stored))
     return result
 
 
@@ -65,8 +85,8 @@ def matmul(a: Tensor, b: Tensor, *, format: str = "f32") -> Tensor:
         w = swapped("matmul", b)
     if len(a.shape) == 1:
         out = _with_axis(out, len(out.shape) - 1)
-    with scheduled("matmul", result, [a, w]) as tile:
-        gemm(tile, out, _matrix(a.view), _matrix(w.view), None, _epilogue(None, None, stored))
+    with scheduled("matmul", [a, w], result) as tile:
+        gemm(tile, out, _matrix(a.view), _matrix(w.view), None, epilogue(None, None, stored))
     return result
 
 
@@ -76,12 +96,33 @@ def product_shape(a: Shape, b: Shape) -> Shape:
     return broadcast_shapes("matmul's batch", a[:-2], b[:-2]) + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
 
 
+def _layer(
+    name: str, x: Tensor, w: Tensor, bias: Tensor | None, activation: str | None, stored: Format
+) -> Tensor:
+    result = empty(x.runtime, (*x.shape[:-1], w.shape[0]), stored)
+    addend = None if bias is None else bias.view
+    with scheduled(name, [x, w] if bias is None else [x, w, bias], result) as tile:
+        gemm(
+            tile, _matrix(result.view), _matrix(x.view), w.view, addend, epilogue(addend, activation, stored)
+        )
+    return result
+
+
 def _check_factors(name: str, *factors: Tensor) -> None:
-    for factor in factors:
-        if not factor.shape:
-            raise ShapeError(f"the factors of {name} need at least one axis")
-        if factor.view.format is I32:
-            raise ShapeError(f"{name} does not multiply i32: cast to a floating format first")
+    if not all(factor.shape for factor in factors):
+        raise ShapeError(f"the factors of {name} need at least one axis")
+    check_floats(name, *factors)
+
+
+def _check_activation(activation: str | None) -> None:
+    if activation not in (None, *ACTIVATIONS):
+        raise ShapeError(
+            f"the activation must be None or one of {', '.join(ACTIVATIONS)}, not {activation!r}"
+        )
+
+
+def _activation(name: str | None) -> Callable[[Expr], Expr]:
+    return vector.to_float if name is None else ACTIVATIONS[name]
 
 
 def _with_axis(view: View, at: int) -> View:
@@ -93,10 +134,11 @@ def _matrix(view: View) -> View:
     return view if len(view.shape) > 1 else _with_axis(view, 0)
 
 
-def _epilogue(bias: View | None, activation: str | None, stored: Format) -> Kernel | None:
+def epilogue(bias: View | None, activation: str | None, stored: Format) -> Kernel | None:
+    """What the vector unit does to the sums of a product, if DMA cannot store them as they are."""
     if bias is None and activation is None and stored is not BF16:
         return None
-    finish = vector.to_float if activation is None else ACTIVATIONS[activation]
+    finish = _activation(activation)
     if bias is None:
         return kernel_for(finish, [F32])
     return kernel_for(lambda sums, addend: finish(sums + addend), [F32, bias.format])

@@ -7,26 +7,28 @@ import numpy as np
 
 from minimaia_hw.spec.errors import ShapeError
 from minimaia_hw.spec.formats import I32
+from minimaia_hw.spec.isa import Source
 
-from ..lowering.vector import check_size
-from ..vector import Kernel
+from ..lowering.vector import MAX_COUNT
+from ..vector.passes import Plan
 from ..view import View
 
-Call = tuple[list[View], list[View], int, int]
-"""Outputs, inputs, rows and columns."""
 
-
-def calls(kernel: Kernel, outputs: Sequence[View], inputs: Sequence[View]) -> list[Call]:
-    """One call for each index of the axes before the last two."""
-    if len(outputs) != len(kernel.outputs):
-        raise ShapeError(f"the function gives {len(kernel.outputs)} results, for {len(outputs)} buffers")
+def calls(
+    plan: Plan, outputs: Sequence[View], inputs: Sequence[View]
+) -> tuple[tuple[int, int], list[list[View]]]:
+    """The rows and columns, and the inputs and outputs for each index of the axes before those two."""
+    if Source.SCALAR in plan.sources:
+        raise ShapeError("nothing sets scalar() in a program: let the function close over the number")
+    if len(outputs) != len(plan.outputs):
+        raise ShapeError(f"the function gives {len(plan.outputs)} results, for {len(outputs)} buffers")
     for view in (*outputs, *inputs):
         if view.format.is_mx:
             raise ShapeError(f"the vector unit takes f32, bf16 and i32, not {view.format.name}")
         if not view.has_dense_rows:
             raise ShapeError("the vector unit needs the elements of each row to be contiguous")
 
-    results = list(zip(outputs, kernel.outputs, strict=True))
+    results = list(zip(outputs, plan.outputs, strict=True))
     shapes = [view.shape for view in inputs] + [view.shape for view, result in results if not result.per_row]
     try:
         shape = np.broadcast_shapes(*shapes)
@@ -46,13 +48,12 @@ def calls(kernel: Kernel, outputs: Sequence[View], inputs: Sequence[View]) -> li
         targets.append(view)
 
     *batch, rows, cols = (1, 1, *shape)
-    check_size(kernel, rows, cols)
-
-    def matrix(view: View, index: tuple[int, ...]) -> View:
-        return view.broadcast((*batch, *(1, 1, *view.shape)[-2:])).pick(index)
-
-    return [
-        ([matrix(view, index) for view in targets], [matrix(view, index) for view in inputs], rows, cols)
-        for index in product(*map(range, batch))
-        if rows and cols
-    ]
+    # Larger calls take several commands, and these functions would show the cuts.
+    if (rows > MAX_COUNT and Source.ROW in plan.sources) or (cols > MAX_COUNT and plan.by_rows):
+        raise ShapeError(
+            f"a function that reduces rows or reads positions covers at most {MAX_COUNT} rows and columns, "
+            f"not {rows} by {cols}"
+        )
+    views = [view.broadcast((*batch, *(1, 1, *view.shape)[-2:])) for view in (*inputs, *targets)]
+    indices = product(*map(range, batch)) if rows and cols else ()
+    return (rows, cols), [[view.pick(index) for view in views] for index in indices]

@@ -1,13 +1,16 @@
 """The commands that a program can give one tile."""
 
 from collections.abc import Sequence
+from itertools import product
 
 from minimaia_hw.spec.commands import Engine
 from minimaia_hw.spec.errors import OutOfMemoryError, ShapeError
+from minimaia_hw.spec.formats import F32
 
 from ..driver.convert import real_array, to_bytes
 from ..driver.memory import Storage
 from ..lowering import dma, vector
+from ..lowering.functions import kinds_of, plan_for
 from ..runtime import Runtime
 from ..tensor import Tensor
 from ..vector import Kernel
@@ -15,7 +18,7 @@ from ..vector.assembler import Function
 from ..view import View, parse_format, parse_shape, round_up
 from . import streams
 from .buffer import Buffer
-from .commands import Amounts, Commands, Semaphore
+from .commands import Amounts, Commands, Links, Semaphore
 from .products import Products
 
 _ENGINES = {engine.name.lower(): engine for engine in Engine}
@@ -32,11 +35,14 @@ class Tile:
         self.commands = Commands()
         self.reads: set[Storage] = set()
         self.writes: set[Storage] = set()
+        self.code: dict[Kernel, View] = {}
+        """Where each vector program waits in SRAM."""
         self._runtime = runtime
         self._sram_used = 0
         self._products = Products(runtime.config)
         self._programs = vector.InstructionMemory()
-        self._code: dict[Kernel, View] = {}
+        self._staged: dict[Kernel, Links] = {}
+        self._scratch = View.dense(0, (0,), F32)
 
     def buffer(self, shape: int | Sequence[int], format: str = "f32") -> Buffer:
         """Allocate SRAM, with undefined contents, for as long as the program runs."""
@@ -52,11 +58,16 @@ class Tile:
         tensor: Tensor,
         *,
         transpose: bool = False,
+        indices: Buffer | None = None,
         wait: Amounts = None,
         signal: Amounts = None,
     ) -> None:
-        """Copy `tensor` into `buffer`, on `dma_in`. `transpose` swaps the last two axes on the way."""
-        work = dma.load(self._sram(buffer), self._memory(tensor, transpose))
+        """Copy `tensor` into `buffer`, on `dma_in`. `transpose` swaps the last two axes on the way.
+
+        With `indices`, a row of `i32`, it gathers: buffer[i] = tensor[indices[i]].
+        """
+        rows = None if indices is None else self._sram(indices)
+        work = dma.load(self._sram(buffer), self._memory(tensor, transpose), rows)
         self.commands.add([work], Engine.DMA_IN, self.commands.links(wait, signal))
         self.reads.add(tensor.storage)
 
@@ -66,11 +77,13 @@ class Tile:
         buffer: Buffer,
         *,
         transpose: bool = False,
+        indices: Buffer | None = None,
         wait: Amounts = None,
         signal: Amounts = None,
     ) -> None:
-        """Copy `buffer` into `tensor`, on `dma_out`."""
-        work = dma.store(self._memory(tensor, transpose), self._sram(buffer))
+        """Copy `buffer` into `tensor`, on `dma_out`. With `indices`, tensor[indices[i]] = buffer[i]."""
+        rows = None if indices is None else self._sram(indices)
+        work = dma.store(self._memory(tensor, transpose), self._sram(buffer), rows)
         self.commands.add([work], Engine.DMA_OUT, self.commands.links(wait, signal))
         self.writes.add(tensor.storage)
 
@@ -113,10 +126,28 @@ class Tile:
         links = self.commands.links(wait, signal)
         targets = [self._sram(buffer) for buffer in (outputs if isinstance(outputs, Sequence) else [outputs])]
         sources = [self._sram(buffer) for buffer in inputs]
-        kernel = vector.kernel_for(function, [view.format for view in sources])
-        calls = streams.calls(kernel, targets, sources)
-        start = self._resident(kernel)
-        self.commands.add([vector.vector(kernel, start, *call) for call in calls], Engine.VECTOR, links)
+        plan = plan_for(
+            function, kinds_of([view.format for view in sources], [view.shape for view in sources])
+        )
+        (rows, cols), calls = streams.calls(plan, targets, sources)
+        scratch = self._temporaries(plan.temporaries, rows)
+        for step in plan.passes:  # Take all the SRAM first, so that a call that fails adds no pass.
+            self._stage(step.kernel)
+
+        # Between passes each call needs the temporaries to itself.
+        rounds = [[call] for call in calls] if plan.temporaries and calls else [calls]
+        stages = list(product(rounds, plan.passes))
+        for index, (some, step) in enumerate(stages):
+            start = self._resident(step.kernel)
+            values = [call + scratch for call in some]
+            works = [
+                vector.vector(
+                    step.kernel, start, [v[n] for n in step.writes], [v[n] for n in step.reads], (rows, cols)
+                )
+                for v in values
+            ]
+            ends = Links(links.waits if index == 0 else (), links.signals if index == len(stages) - 1 else ())
+            self.commands.add(works, Engine.VECTOR, ends)
 
     def sync(self, engine: str, *, wait: Amounts = None, signal: Amounts = None) -> None:
         """Only wait and signal, on "dma_in", "dma_out", "tensor" or "vector"."""
@@ -124,18 +155,26 @@ class Tile:
             raise ShapeError(f"the engines are {', '.join(_ENGINES)}, not {engine!r}")
         self.commands.add([], _ENGINES[engine], self.commands.links(wait, signal))
 
-    def _resident(self, kernel: Kernel) -> int:
-        if kernel in self._programs.starts:
-            return self._programs.starts[kernel]
-        links = self.commands.links(None, None)
-        if kernel not in self._code:
+    def _temporaries(self, count: int, rows: int) -> list[View]:
+        """Columns of `f32`. One queue runs all passes in order, so every call can use the same SRAM."""
+        columns = View.dense(0, (count, rows, 1), F32)
+        if columns.nbytes > self._scratch.nbytes:
+            self._scratch = self._allocate(columns)
+        return [columns.at(self._scratch.address).pick((index,)) for index in range(count)]
+
+    def _stage(self, kernel: Kernel) -> None:
+        if kernel not in self.code:
             storage = self._runtime.code(kernel)
             code = vector.code_view(storage.address, kernel)
             staging = self._allocate(code)
-            links = self.commands.stage(dma.load(staging, code))
-            self._code[kernel] = staging
+            self._staged[kernel] = self.commands.stage(dma.load(staging, code))
+            self.code[kernel] = staging
             self.reads.add(storage)
-        self.commands.add([self._programs.load(kernel, self._code[kernel])], Engine.VECTOR, links)
+
+    def _resident(self, kernel: Kernel) -> int:
+        if kernel not in self._programs.starts:
+            load = self._programs.load(kernel, self.code[kernel])
+            self.commands.add([load], Engine.VECTOR, self._staged.pop(kernel, Links()))
         return self._programs.starts[kernel]
 
     def _allocate(self, view: View) -> View:

@@ -67,14 +67,17 @@ class Workspace:
     def release_accumulators(self, row: int) -> None:
         self._accumulators.release(row)
 
-    def load(self, buffer: View, source: View) -> None:
-        self._ordering.issue(self._tile, dma.load(buffer, source), source)
+    def load(self, buffer: View, source: View, indices: View | None = None) -> None:
+        self._ordering.issue(self._tile, dma.load(buffer, source, indices), source)
 
     def store(self, target: View, buffer: View) -> None:
         self._ordering.issue(self._tile, dma.store(target, buffer), target)
 
     def fill(self, buffer: View, pattern: int) -> None:
         self._ordering.issue(self._tile, dma.fill(buffer, pattern))
+
+    def fill_memory(self, target: View, pattern: int) -> None:
+        self._ordering.issue(self._tile, dma.fill_memory(target, pattern), target)
 
     def matmul(self, c: View | None, a: View, b: View, accumulator: int, *, first: bool) -> None:
         self._ordering.issue(self._tile, tensor.matmul(c, a, b, accumulator, first))
@@ -89,9 +92,18 @@ class Workspace:
             self.release(staging)
         return self._programs.starts[kernel]
 
-    def vector(self, kernel: Kernel, outputs: Sequence[View], inputs: Sequence[View]) -> None:
+    def vector(
+        self,
+        kernel: Kernel,
+        outputs: Sequence[View],
+        inputs: Sequence[View],
+        *,
+        shape: Shape | None = None,
+        partials: Sequence[View] = (),
+        scalar: int = 0,
+    ) -> None:
+        """Run `kernel` over `shape`, which by default is that of the largest streams."""
         views = (*inputs, *outputs)
-        rows, cols = max(view.shape[0] for view in views), max(view.shape[1] for view in views)
-        self._ordering.issue(
-            self._tile, vector.vector(kernel, self.prepare(kernel), outputs, inputs, rows, cols)
-        )
+        shape = shape or (max(view.shape[0] for view in views), max(view.shape[1] for view in views))
+        work = vector.vector(kernel, self.prepare(kernel), outputs, inputs, shape, partials, scalar)
+        self._ordering.issue(self._tile, work)

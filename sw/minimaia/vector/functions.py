@@ -24,7 +24,7 @@ from .expression import (
     where,
 )
 
-_LOG2_E = math.log2(math.e)
+LOG2_E = math.log2(math.e)
 # log2 of the normal distribution's tail at t in [0, 7], weighted for the tail's relative error up to 1 and
 # for the absolute error of t times the tail beyond: 9e-7. Further out it keeps falling.
 _GELU = (-1.0, -1.151088, -0.459264785, -0.052547764, 0.00738650095, -0.000517520006)
@@ -53,11 +53,16 @@ def exp2(x: Operand) -> Expr:
 
 
 def exp(x: Operand) -> Expr:
-    return exp2(to_float(x) * _LOG2_E)
+    return exp2(to_float(x) * LOG2_E)
+
+
+def reciprocal(x: Expr) -> Expr:
+    """1 / x straight from the table, for where neither is subnormal."""
+    return apply(Op.RECIP, x)
 
 
 def sigmoid(x: Operand) -> Expr:
-    return apply(Op.RECIP, exp2(to_float(x) * -_LOG2_E) + 1)
+    return reciprocal(exp2(to_float(x) * -LOG2_E) + 1)
 
 
 def silu(x: Operand) -> Expr:
@@ -75,13 +80,13 @@ def gelu(x: Operand) -> Expr:
 def gelu_tanh(x: Operand) -> Expr:
     """The tanh form, as x * sigmoid(2u), since 1 + tanh(u) = 2 * sigmoid(2u)."""
     x = maximum(to_float(x), -16)
-    factor = -2 * math.sqrt(2 / math.pi) * _LOG2_E
-    return x * apply(Op.RECIP, exp2(x * fma(x * x, 0.044715 * factor, factor)) + 1)
+    factor = -2 * math.sqrt(2 / math.pi) * LOG2_E
+    return x * reciprocal(exp2(x * fma(x * x, 0.044715 * factor, factor)) + 1)
 
 
 def tanh(x: Operand) -> Expr:
     x = to_float(x)
-    far = fma(apply(Op.RECIP, exp2(abs(x) * (2 * _LOG2_E)) + 1), -2, 1)
+    far = fma(reciprocal(exp2(abs(x) * (2 * LOG2_E)) + 1), -2, 1)
     # Near zero that subtraction cancels.
     return where(abs(x) < 0.625, x * _polynomial(x * x, _TANH), copysign(far, x))
 
@@ -94,7 +99,7 @@ def rsqrt(x: Operand) -> Expr:
 
 
 def sqrt(x: Operand) -> Expr:
-    return apply(Op.RECIP, rsqrt(x))
+    return reciprocal(rsqrt(x))
 
 
 def log(x: Operand) -> Expr:

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from minimaia_hw.spec.isa import Source
+
 from .assembler import Function, Kernel, Output, describe, generate, passes_for, trace
 from .expression import Expr
 from .graph import Node, Pseudo, node, substitute, walk
@@ -20,10 +22,16 @@ class Pass:
     writes: tuple[int, ...]
     """The value behind each output stream."""
     _results: tuple[Expr, ...] = field(compare=False, repr=False)
+    _pieces: dict[tuple[bool, bool], Kernel] = field(default_factory=dict, compare=False, repr=False)
 
     def piece(self, *, resume: bool, suspend: bool) -> Kernel:
         """The kernel for part of a row, as in `assemble`."""
-        return generate(self._results, len(self.reads), resume=resume, suspend=suspend)
+        if not resume and not suspend:
+            return self.kernel
+        if (resume, suspend) not in self._pieces:
+            kernel = generate(self._results, len(self.reads), resume=resume, suspend=suspend)
+            self._pieces[resume, suspend] = kernel
+        return self._pieces[resume, suspend]
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,10 @@ class Plan:
     outputs: tuple[Output, ...]
     temporaries: int
     """Each is one `f32` a row, in a `single` stream."""
+    sources: frozenset[int]
+    """Which of the scalar, the row and the column it reads, as operand codes."""
+    by_rows: bool
+    """Whether it matters where rows start and end: the function reduces them, or reads the column."""
 
 
 def assemble_passes(function: Function, inputs: Sequence[str]) -> Plan:
@@ -62,7 +74,10 @@ def assemble_passes(function: Function, inputs: Sequence[str]) -> Plan:
         own = tuple(Expr(root, result.kind) for root, (_, result) in renamed)
         writes = tuple(number for number, _ in due[index])
         passes.append(Pass(generate(own, len(reads)), tuple(sorted(reads)), writes, own))
-    return Plan(tuple(passes[::-1]), tuple(map(describe, results)), len(temporaries))
+    nodes = walk(result.node for result in results)
+    sources = frozenset(item.value for item in nodes if item.op is Pseudo.SOURCE)
+    by_rows = Source.COLUMN in sources or any(item.depth for item in nodes)
+    return Plan(tuple(passes[::-1]), tuple(map(describe, results)), len(temporaries), sources, by_rows)
 
 
 def _leaves(roots: list[Node], index: int) -> list[Node]:

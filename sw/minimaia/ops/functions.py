@@ -1,0 +1,102 @@
+"""Makes ops of functions of `minimaia.vector` expressions: the user's own, and the library's."""
+
+from collections.abc import Collection, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+from minimaia_hw.spec.errors import ShapeError
+from minimaia_hw.spec.formats import F32, I32
+from minimaia_hw.spec.isa import Source
+
+from .. import vector
+from ..driver.convert import real_array, to_bytes
+from ..kernels.elementwise import Constant, map_elements
+from ..kernels.rows import map_rows
+from ..lowering.functions import kinds_of, plan_for
+from ..tensor import Tensor, empty
+from ..vector.assembler import Function
+from ..view import View, parse_format
+from .checks import broadcast_shapes, check_tensors, float_format, scheduled
+
+Operand = Tensor | float
+
+
+def apply(function: Function, *operands: Operand, format: str = "f32") -> Any:
+    """Run a function of `minimaia.vector` expressions as one fused kernel, along the last axis.
+
+    The operands broadcast. It gives a tensor, or a tuple of them if the function has several results: floats
+    in `format`, ints in "i32". A result that is computed from reductions has a last axis of one element.
+    """
+    if not callable(function):
+        raise ShapeError(f"apply takes a function first, not {type(function).__name__}")
+    float_format("apply", format)
+    results = evaluate(getattr(function, "__name__", "apply"), function, operands, format)
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def single(
+    name: str, function: Function, operands: Sequence[Operand], format: str | None, axis: int = -1
+) -> Tensor:
+    """The one result of `function`. An int stays one unless `format` is floating."""
+    if format is None or parse_format(format) is I32:
+        return evaluate(name, function, operands, format or "f32", axis)[0]
+    return evaluate(name, lambda *x: vector.to_float(function(*x)), operands, format, axis)[0]  # type: ignore[arg-type]
+
+
+def evaluate(
+    name: str,
+    function: Function,
+    operands: Sequence[Operand],
+    format: str,
+    axis: int = -1,
+    per_row: Collection[int] = (),
+) -> list[Tensor]:
+    """Rows run along `axis`, which must be the last if anything is MX, or if operands broadcast.
+
+    The operands numbered in `per_row` count as one value a row even where a row has only one element.
+    """
+    others = [operand for operand in operands if not isinstance(operand, Real)]
+    check_tensors(name, others or operands or [None])
+    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+    shape = broadcast_shapes(name, *(tensor.shape for tensor in tensors))
+
+    def along(view: View) -> View:
+        return view if axis == -1 else view.swap(axis, -1)
+
+    integers = all(tensor.view.format is I32 for tensor in tensors)
+    inputs = [along(x.view) if isinstance(x, Tensor) else _constant(x, integers) for x in operands]
+    shapes = [x.shape if isinstance(x, View) else () for x in inputs]
+    once = {*per_row, *(number for number, x in enumerate(inputs) if isinstance(x, Constant))}
+    plan = plan_for(function, kinds_of([x.format for x in inputs], shapes, once))
+    if plan.sources - {Source.COLUMN}:
+        raise ShapeError(
+            f"{name} reads row() or scalar(), which belong to one command: pass an operand instead"
+        )
+    if plan.by_rows and not shape:
+        raise ShapeError(f"{name} works along rows, so it needs at least one axis")
+
+    results = []
+    for output in plan.outputs:
+        sizes = list(shape)
+        if output.per_row:
+            if sizes[axis] == 0:
+                raise ShapeError(f"{name} has no value along an empty axis of shape {shape}")
+            sizes[axis] = 1
+        stored = I32 if output.kind == "int" else float_format(name, format)
+        results.append(empty(tensors[0].runtime, tuple(sizes), stored))
+
+    with scheduled(name, tensors, *results) as tile:
+        outputs = [along(result.view) for result in results]
+        if plan.by_rows:
+            map_rows(tile, plan, broadcast_shapes(name, *shapes), outputs, inputs)
+        else:
+            (step,) = plan.passes
+            map_elements(tile, step.kernel, outputs, [inputs[number] for number in step.reads])
+    return results
+
+
+def _constant(number: float, among_integers: bool) -> Constant:
+    whole = isinstance(number, Integral) and (among_integers or -(2**31) <= int(number) < 2**31)
+    format = I32 if whole else F32
+    value = real_array(number if whole else float(number))
+    return Constant(int.from_bytes(to_bytes(value, format), "little"), format)
