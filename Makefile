@@ -12,11 +12,11 @@ export CONFIG BLOCK WAVES SEED
 
 BLOCKS := $(sort $(patsubst verif/benches/test_%.py,%,$(wildcard verif/benches/test_*.py)))
 
-.PHONY: help demo test test-full lint sim verilog reference setup clean
+.PHONY: help demo test test-full lint sim bench performance verilog reference setup clean
 .NOTPARALLEL:
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
 
 demo: .venv/.core ## Run a transformer feed-forward block on the RTL, and check it
 	@$(BIN)/minimaia demo --config "$$CONFIG"
@@ -37,6 +37,14 @@ sim: .venv/.test ## The cocotb benches. BLOCK=dma picks one, WAVES=1 dumps FST, 
 	@set -- verif/benches/test_"$$BLOCK"*.py; \
 	if [ ! -e "$$1" ]; then printf 'No bench for BLOCK=%s. Choose from: %s\n' "$$BLOCK" "$(BLOCKS)" >&2; exit 2; fi; \
 	$(BIN)/pytest -n 2 "$$@"
+
+bench: .venv/.test ## Every benchmark, checked, for CONFIG. It takes about ten minutes, and keeps JSON in build/
+	@mkdir -p build
+	@$(BIN)/minimaia bench all --config "$$CONFIG" -o build/bench.json
+	@$(BIN)/python -m verif.benchmarks.against_cocotb -o build/cocotb.json
+
+performance: bench ## The same, and write docs/performance.md from it
+	$(BIN)/python -m verif.benchmarks.page build/bench.json build/cocotb.json
 
 verilog: .venv/.core ## Write build/verilog/ for CONFIG, a preset or a TOML file
 	@$(BIN)/minimaia verilog --config "$$CONFIG" -o build/verilog

@@ -101,7 +101,7 @@ def _kernels() -> list[Job]:
         shape = operands[0].shape
         title = f"{name}-{'x'.join(str(size) for size in shape if size > 1)}"
         return Job(
-            title, getattr(ops, name, None), getattr(references, name), operands, shape, measure, target, macs
+            title, getattr(ops, name), getattr(references, name), operands, shape, measure, target, macs
         )
 
     return [

@@ -4,6 +4,9 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Protocol, runtime_checkable
 
+import numpy as np
+from numpy.typing import NDArray
+
 from minimaia_hw.spec import registers
 from minimaia_hw.spec.commands import Header, decode
 from minimaia_hw.spec.config import SEMAPHORES
@@ -55,6 +58,7 @@ class Recorder:
 
     def issued(self, queue: Queue, entry: Entry) -> None:
         command = Command(queue_index(queue.tile, queue.engine), len(self._operations) - 1, entry.source)
+        command.start = self._now  # Kept only if it never starts.
         self._commands.append(command)
         self._waiting[command.queue].append((command, entry.command))
 
@@ -73,23 +77,26 @@ class Recorder:
         self._catch_up(go_on=False)
         driver = self._driver
         used = read_counters(driver.backend, driver.config.tiles) - self._before
+        cycles, spent = used.cycles or 0, self._stalls() - self._stalls_before
+        if error is not None:
+            # The device may not be idle. Then one counter of each engine has run on since CYCLES was read.
+            for row, rise in zip(spent, self._stalls() - self._stalls_before - spent, strict=True):
+                row[rise.argmax()] = max(0, row[rise.argmax()] - (row.sum() - cycles))
         engines = [
-            EngineCycles(
-                queue.tile, queue.engine.name.lower(), *(a - b for a, b in zip(now, then, strict=True))
-            )
-            for queue, now, then in zip(driver.queues, self._stalls(), self._stalls_before, strict=True)
+            EngineCycles(queue.tile, queue.engine.name.lower(), *row.tolist())
+            for queue, row in zip(driver.queues, spent, strict=True)
         ]
-        self._now = max(self._now, used.cycles or 0)
+        self._now = max(self._now, cycles)
         self._abandon()
-        total = Work("whole profile", 1, used.cycles or 0, used.macs, used.bytes_read + used.bytes_written)
+        total = Work("whole profile", 1, cycles, used.macs, used.bytes_read + used.bytes_written)
         shown = [command for command in self._commands if command.name]
         return Recording(driver.config, total, engines, shown, len(self._commands), self._operations, error)
 
-    def _stalls(self) -> list[list[int]]:
-        return [
-            [read_counter(q.backend, registers.queue_address(q.tile, q.engine, name)) for name in _COUNTERS]
-            for q in self._driver.queues
-        ]
+    def _stalls(self) -> NDArray[np.int64]:
+        def read(queue: Queue, counter: registers.Register) -> int:
+            return read_counter(queue.backend, registers.queue_address(queue.tile, queue.engine, counter))
+
+        return np.array([[read(queue, counter) for counter in _COUNTERS] for queue in self._driver.queues])
 
     def _open_ledger(self, tile: int, number: int, value: int) -> None:
         self._ledgers[tile, number] = Ledger(self._driver.names.semaphore(tile, number), value)
@@ -123,7 +130,7 @@ class Recorder:
                 self._end(running.popleft()[0])
             if waiting:
                 command, header = self._next(queue)
-                command.start = self._free_since[queue]
+                command.start = max(command.start, self._free_since[queue])
                 self._end(command)
                 for wait in header.waits:
                     if wait.mode:

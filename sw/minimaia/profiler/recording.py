@@ -1,8 +1,7 @@
 """What a profile holds. Times are cycles of the hardware's counter, from the start of the profile."""
 
+from collections import Counter
 from dataclasses import dataclass, field
-from itertools import groupby
-from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from minimaia_hw.spec.config import Config
@@ -96,19 +95,14 @@ class Recording:
         return lanes
 
     def operations(self) -> list[Work]:
-        """The calls of each line of the script together, longest first.
-
-        Ops overlap, so each gets the cycles from the end of all earlier ones to its own.
-        """
-        lines: dict[str, Work] = {}
-        complete, now = (command for command in self.commands if command.state == "complete"), 0
-        for number, commands in groupby(complete, attrgetter("operation")):
-            name = self.operation_names[number]
-            work, began = lines.setdefault(name, Work(name)), now
-            for command in commands:
-                now = max(now, command.end)
+        """Each line of the script, longest first, with the cycles in which any of its commands ran."""
+        lines = {name: Work(name, calls) for name, calls in Counter(self.operation_names).items()}
+        ends = dict.fromkeys(lines, 0)
+        for command in sorted(self.commands, key=lambda command: command.start):
+            if command.state == "complete":
+                work = lines[self.operation_names[command.operation]]
+                work.cycles += max(0, command.end - max(command.start, ends[work.name]))
+                ends[work.name] = max(ends[work.name], command.end)
                 work.macs += command.macs
                 work.memory_bytes += command.memory_bytes
-            work.calls += 1
-            work.cycles += now - began
-        return sorted(lines.values(), key=lambda work: -work.cycles)
+        return sorted((work for work in lines.values() if work.cycles), key=lambda work: -work.cycles)

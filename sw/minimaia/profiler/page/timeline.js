@@ -63,7 +63,8 @@
       pen.fillStyle = command.colour;
       pen.fillRect(left, yOf(command), Math.max(1, size > 3 ? size - 1 : size), row - 1);
       if (row === ROW && size > 40) {
-        const words = text(command.name).split(" ");
+        const state = text(command.state) === "complete" ? "" : ` (${text(command.state)})`;
+        const words = (text(command.name) + state).split(" ");
         while (words.length && pen.measureText(words.join(" ")).width > size - 7) words.pop();
         pen.fillStyle = "#fff";
         pen.fillText(words.join(" "), left + 3, yOf(command) + row / 2);

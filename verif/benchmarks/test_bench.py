@@ -1,0 +1,144 @@
+"""`minimaia bench`: its sums, its checks and its output."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import minimaia as mm
+from minimaia.bench import baselines, jobs, references, runner
+from minimaia.bench.probe import probe
+from minimaia.cli import main
+from minimaia_hw.spec.config import PRESETS
+from minimaia_sim.golden import tensor
+from verif.benchmarks import page
+
+TILE = PRESETS["tile"]
+JOBS = {job.name: job for group in jobs.groups(seed=0).values() for job in group}
+
+
+@pytest.fixture
+def bench(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, code=0):
+        assert main(["bench", "--json", *arguments]) == code
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("name", "cycles"),
+    [
+        ("gemm-512x512x512", 524_288),
+        ("gemm-100x70x130", 2 * (100 * 130 + 70 * 130 + 100 * 70) / 16),
+        ("gemm-1x576x576", 2 * (576 + 576 * 576 + 576) / 16),
+        ("mxfp4-1x1536x576", (2 * 576 + 1536 * 576 * 4.25 / 8 + 2 * 1536) / 16),
+        ("add-1048576", 3 * 2 * 2**20 / 16),
+        ("attention-4x256x64", 131_072),
+        ("nvdla-1x576x576", (577 * 576 * 8.25 / 8 + 2 * 576) / 8),
+    ],
+)
+def test_rooflines(name, cycles):
+    assert JOBS[name].roofline(JOBS[name].configure(TILE)) == cycles
+
+
+def test_random_shapes_follow_the_seed_and_count_padding():
+    shapes = [
+        [(*job.result, job.operands[0].shape[1]) for job in jobs.groups(seed)["random"]] for seed in (0, 1)
+    ]
+    assert len({*shapes[0], *shapes[1]}) == 40
+    assert all(side == 1 or 256 <= side <= 1024 for shape in shapes[0] for side in shape)
+    job, (m, n, k) = jobs.groups(0)["random"][1], shapes[0][1]
+    assert job.work(TILE) == m * -(-n // 8) * -(-k // 32) > job.roofline(TILE)
+
+
+def test_a_run_reports_its_counters_and_keeps_its_json(bench):
+    result = bench("gemm-128x128x128", "nvdla-32*", "-o", "out.json", "--profile", "profiles")
+    assert result == json.loads(Path("out.json").read_text())
+    gemm, small = result["jobs"]
+    assert gemm["score"] == gemm["share_of_peak"] == 8192 / gemm["cycles"]
+    assert (gemm["target"], gemm["met"], gemm["equals_model"]) == (0.82, True, True)
+    assert small["baselines"] == {"scalesim_ws": 311, "scalesim_os": 247, "nvdla": 1564}
+    assert result["nvdla"] is None
+    trace = json.loads(Path("profiles", small["name"], "trace.json").read_text())["otherData"]
+    assert (trace["cycles"], trace["config"]["memory_latency"]) == (small["cycles"], 32)
+
+
+def test_other_configurations_have_no_targets_or_peers(capsys):
+    assert main(["bench", "gemm-100x70x130", "--config", "fpga"]) == 0
+    out, err = capsys.readouterr()
+    assert out.split("\n")[0].split() == ["job", "cycles", "reaches", "cycles/s", "check"]
+    assert "[1/1] gemm-100x70x130; about" in err
+
+
+def test_every_kernel_is_within_its_bound_on_the_model(bench):
+    result = bench("kernels", "--backend", "model")
+    # Rounding to BF16 alone uses most of a bound, so one that is far too loose shows here.
+    assert [job["name"] for job in result["jobs"] if not 0.1 < job["error_over_bound"] <= 1] == []
+    assert {job["cycles"] for job in result["jobs"]} == {None}
+
+
+def test_a_result_that_differs_from_the_model_fails(bench, monkeypatch):
+    monkeypatch.setattr(tensor, "_KEPT_BITS", 8)
+    (job,) = bench("nvdla-32x32x32", code=1)["jobs"]
+    assert (job["equals_model"], job["ok"]) == (False, False)
+    assert job["error_over_bound"] <= 1
+
+
+def test_a_result_far_from_float64_fails(bench, monkeypatch):
+    monkeypatch.setitem(mm.ops.products.ACTIVATIONS, "gelu", mm.vector.gelu_tanh)
+    assert bench("gelu-*", "--backend", "model", code=1)["jobs"][0]["error_over_bound"] > 1
+
+
+def test_a_nan_is_never_within_a_bound():
+    assert references.add(np.ones(2), np.ones(2)).worst_error(np.array([2, np.nan])) > 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        (["kernals"], 2, "did you mean kernels?"),
+        (["--seed", "-1"], 2, "0 or more"),
+        (["simulator", "--backend", "model"], 2, "leave out --backend model"),
+        (["--backend", "model", "--profile", "p"], 2, "needs the 'rtl' backend"),
+        (["-o", "nowhere/out.json"], 2, "cannot write nowhere/out.json"),
+        (["sim-instructions"], 1, "needs valgrind"),
+    ],
+)
+def test_refusals_come_before_any_run(arguments, code, message, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert main(["bench", *arguments]) == code
+    out, err = capsys.readouterr()
+    assert message in err
+    assert not out
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_probe_runs_the_work_that_it_is_asked_for():
+    cost = probe(TILE, "rtl", (64, 64, 64), repeats=3)
+    assert 3 * 1024 < cost.clock_cycles < 3 * 3000
+    assert cost.native_seconds <= cost.seconds
+
+
+def test_the_mean_against_nvdla_is_geometric():
+    records = [{"baselines": {"nvdla": cycles}, "cycles": cycles} for cycles in baselines.NVDLA.values()]
+    records[0]["cycles"] /= 512
+    assert runner.against_nvdla(records, TILE) == {"speedup": pytest.approx(2), "target": 1.25, "met": True}
+
+
+def test_the_page_is_written_only_from_a_whole_and_right_run(bench):
+    result = bench("nvdla-32x32x32")
+    with pytest.raises(ValueError, match="needs all"):
+        page.render(result)
+    result["jobs"] = [result["jobs"][0] | {"name": name, "cycles": 1000 + i} for i, name in enumerate(JOBS)]
+    result["nvdla"] = runner.against_nvdla(result["jobs"], TILE)
+    text = page.render(result)
+    assert all(text.count(f"| {name} | {1000 + i:,} |") == 1 for i, name in enumerate(JOBS))
+    with pytest.raises(ValueError, match="was wrong"):
+        page.render(result | {"ok": False})
+    with pytest.raises(ValueError, match="only version 1"):
+        page.render(result | {"version": 2})

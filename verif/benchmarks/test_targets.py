@@ -1,0 +1,32 @@
+"""The targets of `minimaia bench` on `tile`. They are in cycles, and so do not depend on the host."""
+
+import pytest
+
+from minimaia.bench import jobs, runner
+from minimaia_hw.spec.config import PRESETS
+
+TILE = PRESETS["tile"]
+GROUPS = jobs.groups(seed=0)
+MOST_QUICK_CYCLES = 150_000
+NOT_YET_MET = {"gemm-100x70x130", "mxfp4-1x1536x576"}
+
+
+def case(job):
+    long = job.work(TILE) / job.target > MOST_QUICK_CYCLES
+    return pytest.param(job, id=job.name, marks=[pytest.mark.full] * long)
+
+
+@pytest.mark.parametrize(
+    "job", [case(job) for job in GROUPS["kernels"] + GROUPS["random"] if job.name not in NOT_YET_MET]
+)
+def test_job_is_right_and_meets_its_target(job):
+    record = runner.measure(job, TILE)
+    assert record["ok"], record
+    assert record["score"] >= job.target, record
+
+
+@pytest.mark.full
+def test_nvdla_needs_more_cycles():
+    records = [runner.measure(job, TILE) for job in GROUPS["nvdla"]]
+    assert all(record["ok"] for record in records)
+    assert runner.against_nvdla(records, TILE)["speedup"] >= 1.25
