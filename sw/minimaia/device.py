@@ -17,6 +17,7 @@ from .driver.convert import real_array, to_bytes
 from .driver.counters import Counters, read_counters
 from .driver.driver import Driver
 from .profiler import Profile, profiling
+from .program.listing import list_unfinished
 from .runtime import Launch, Runtime
 from .tensor import Tensor, empty
 from .view import View, parse_format, parse_shape
@@ -90,6 +91,10 @@ class Device:
 
     def run(self, program: "Program", *, check_races: bool = True) -> None:
         self.submit(program, check_races=check_races).wait()
+
+    def disassemble(self) -> str:
+        """The commands that are queued and not known to be complete. It works after a fault too."""
+        return list_unfinished(self.runtime.driver)
 
     def reset(self) -> None:
         """Recover from an error. Tensors keep their contents; those whose work was lost raise when used."""

@@ -22,6 +22,15 @@ def test_double_buffered_gemm_on_the_rtl(capsys):
     assert float(share.rstrip("%")) > 85
 
 
+def test_llama_layer_on_the_rtl(capsys):
+    assert "bit for bit" in output_of("llama_layer.py", capsys)
+
+
+def test_a_fused_kernel_in_under_30_lines(capsys):
+    assert "correct" in output_of("fused_kernel.py", capsys)
+    assert len((EXAMPLES / "fused_kernel.py").read_text().splitlines()) < 30
+
+
 def test_bert_tiny_on_the_rtl(capsys):
     from huggingface_hub.errors import LocalEntryNotFoundError
 

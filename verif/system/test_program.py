@@ -126,6 +126,27 @@ def test_vector_calls_see_each_other_s_results(dev, rng):
     np.testing.assert_array_equal(totals.numpy(), (data + 50 * 37).sum(axis=1))
 
 
+def test_a_vector_function_of_several_passes(dev, rng):
+    data = small_integers(rng, 2, 5, 37)
+    y, tops = dev.empty(data.shape), dev.empty((2, 5))
+    program, tile = start(dev)
+    values, largest = tile.buffer(data.shape), tile.buffer((2, 5))
+    loaded, done = tile.semaphore(), tile.semaphore()
+
+    def function(x):
+        below = x - mm.vector.max(x)
+        return below * mm.vector.sum(below), mm.vector.max(x)
+
+    tile.load(values, dev.tensor(data), signal=loaded)
+    tile.vector(function, [values, largest], values, wait=loaded, signal=done)
+    tile.store(y, values, wait=done)
+    tile.store(tops, largest)
+    dev.run(program)
+    below = data - data.max(-1, keepdims=True)
+    np.testing.assert_array_equal(y.numpy(), below * below.sum(-1, keepdims=True))
+    np.testing.assert_array_equal(tops.numpy(), data.max(-1))
+
+
 def test_any_number_of_waits_and_signals(dev):
     y = dev.empty(5)
     program, tile = start(dev)
@@ -186,6 +207,10 @@ def test_reading_sram_that_only_earlier_work_wrote_is_a_race():
         (lambda d, t, b: t.load(b(2), np.ones(2)), "expected a tensor"),
         (lambda d, t, b: t.load(start(d)[1].buffer(2), d.empty(2)), "this tile and program"),
         (lambda d, t, b: t.load(b(32, 32), d.empty((32, 32), "mx9"), transpose=True), "last axis"),
+        (lambda d, t, b: t.load(b(2, 3), d.empty((5, 3)), indices=b(2)), "row of i32, not f32"),
+        (lambda d, t, b: t.store(d.empty((5, 3)), b(2, 3), indices=b(3, format="i32")), "3 rows of"),
+        (lambda d, t, b: t.load(b(2), d.empty(32, "mx9"), indices=b(2, format="i32")), "single elements"),
+        (lambda d, t, b: t.vector(lambda x: x * mm.vector.scalar(), b(2), b(2)), r"sets scalar\(\)"),
         (lambda d, t, b: t.fill(b(32, format="mx9"), 1), "mx9"),
         (lambda d, t, b: t.matmul(b(2, 3), b(2, 4), b(4, 3)), r"b\[n, k\]"),
         (lambda d, t, b: t.matmul(b(2, 2, format="bf16"), b(2, 4), b(2, 4)), "writes f32"),

@@ -29,6 +29,29 @@ def test_one_row_runs_at_memory_speed(device, rng):
     assert 576 * 576 * 2 / dev.config.memory_bytes_per_cycle / used.cycles >= 0.90
 
 
+def cycles_of(dev, rng, op, *shapes):
+    operands = [dev.tensor(rng.normal(size=shape), "bf16") for shape in shapes]
+    before = dev.counters()
+    op(*operands, format="bf16")
+    return (dev.counters() - before).cycles
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "ideal", "share"),
+    [
+        (mm.ops.softmax, [(256, 1024)], 256 * 1024, 0.5),
+        (mm.ops.layer_norm, [(256, 1024), 1024, 1024], 256 * 1024, 0.9),
+        (mm.ops.attention, [(1, 4, 256, 64)] * 3, 2 * 4 * 256 * 256 * 64 / 256, 0.35),
+        (mm.ops.add, [1 << 20] * 2, 3 * 2 * (1 << 20) / 16, 0.9),
+        (mm.ops.attention, [(1, 9, 1, 64), *[(1, 3, 128, 64)] * 2], 2 * 3 * 128 * 64 * 2 / 16, 0.8),
+    ],
+    ids=["softmax", "layer_norm", "attention", "add", "decode"],
+)
+def test_ops_reach_their_share_of_a_limit(device, rng, op, shapes, ideal, share):
+    """The limits: an element a cycle, the tensor unit's peak, or memory's bandwidth."""
+    assert ideal / cycles_of(device("tile", "rtl"), rng, op, *shapes) >= share
+
+
 def test_operands_that_fit_sram_are_read_once(model, rng):
     _, used = run_linear(model, *rng.normal(size=(2, 256, 256)))
     assert used.bytes_read - 64 * used.commands == pytest.approx(2 * 256 * 256 * 2, abs=256)

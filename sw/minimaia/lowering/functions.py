@@ -1,6 +1,6 @@
 """Python functions of vector expressions, assembled once for the operands that they are called on."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 
 from minimaia_hw.spec.formats import I32, Format
 
@@ -13,13 +13,10 @@ _KEPT_PLANS = 256
 _plans: dict[Hashable, Plan] = {}
 
 
-def kinds_of(formats: Sequence[Format], shapes: Sequence[Shape], per_row: Collection[int] = ()) -> list[str]:
-    """An operand is read once a row if it broadcasts along the rows, or if its number is in `per_row`."""
-    wide = [bool(shape) and shape[-1] != 1 for shape in shapes]
-    return [
-        _kind(format) + ("_row" if number in per_row or (any(wide) and not wide[number]) else "")
-        for number, format in enumerate(formats)
-    ]
+def kind_of(format: Format, shape: Shape | None = None) -> str:
+    """How a function takes an operand: once a row, if its `shape` has one element a row."""
+    per_row = shape is not None and shape[-1:] in ((), (1,))
+    return ("int" if format is I32 else "float") + "_row" * per_row
 
 
 def plan_for(function: Function, kinds: Sequence[str]) -> Plan:
@@ -34,9 +31,5 @@ def plan_for(function: Function, kinds: Sequence[str]) -> Plan:
 
 def kernel_for(function: Function, formats: Sequence[Format]) -> Kernel:
     """For an elementwise function that reads each of its inputs, which have these formats."""
-    (only,) = plan_for(function, [_kind(format) for format in formats]).passes
+    (only,) = plan_for(function, [kind_of(format) for format in formats]).passes
     return only.kernel
-
-
-def _kind(format: Format) -> str:
-    return "int" if format is I32 else "float"

@@ -1,6 +1,6 @@
 """Makes ops of functions of `minimaia.vector` expressions: the user's own, and the library's."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -12,7 +12,7 @@ from .. import vector
 from ..driver.convert import real_array, to_bytes
 from ..kernels.elementwise import Constant, map_elements
 from ..kernels.rows import map_rows
-from ..lowering.functions import kinds_of, plan_for
+from ..lowering.functions import kind_of, plan_for
 from ..tensor import Tensor, empty
 from ..vector.assembler import Function
 from ..view import View, parse_format
@@ -44,17 +44,9 @@ def single(
 
 
 def evaluate(
-    name: str,
-    function: Function,
-    operands: Sequence[Operand],
-    format: str,
-    axis: int = -1,
-    per_row: Collection[int] = (),
+    name: str, function: Function, operands: Sequence[Operand], format: str, axis: int = -1
 ) -> list[Tensor]:
-    """Rows run along `axis`, which must be the last if anything is MX, or if operands broadcast.
-
-    The operands numbered in `per_row` count as one value a row even where a row has only one element.
-    """
+    """Rows run along `axis`, which must be the last if anything is MX, or if operands broadcast."""
     others = [operand for operand in operands if not isinstance(operand, Real)]
     check_tensors(name, others or operands or [None])
     tensors = [operand for operand in operands if isinstance(operand, Tensor)]
@@ -66,8 +58,10 @@ def evaluate(
     integers = all(tensor.view.format is I32 for tensor in tensors)
     inputs = [along(x.view) if isinstance(x, Tensor) else _constant(x, integers) for x in operands]
     shapes = [x.shape if isinstance(x, View) else () for x in inputs]
-    once = {*per_row, *(number for number, x in enumerate(inputs) if isinstance(x, Constant))}
-    plan = plan_for(function, kinds_of([x.format for x in inputs], shapes, once))
+    plan = plan_for(function, [kind_of(x.format, own) for x, own in zip(inputs, shapes, strict=True)])
+    if not plan.by_rows and shape[-1:] in ((), (1,)):
+        # Such short rows are joined into longer ones, along which the tensors do vary.
+        plan = plan_for(function, [kind_of(x.format, None if isinstance(x, View) else ()) for x in inputs])
     if plan.sources - {Source.COLUMN}:
         raise ShapeError(
             f"{name} reads row() or scalar(), which belong to one command: pass an operand instead"

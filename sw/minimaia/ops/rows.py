@@ -12,7 +12,7 @@ from ..vector import Expr
 from ..vector.functions import reciprocal
 from ..view import subscript
 from .checks import check_broadcast, check_tensors, float_format, parse_axis, result_format, scheduled
-from .functions import evaluate, single
+from .functions import single
 from .layout import decoded, finished, unblocked, viewed
 
 
@@ -68,7 +68,7 @@ def layer_norm(
 
     first = viewed(x, x.view._replace(shape=(*x.shape[:-1], 1)))
     operands = [x, first, 1.0 if weight is None else weight, 0.0 if bias is None else bias]
-    return evaluate("layer_norm", function, operands, format, per_row=[1])[0]
+    return single("layer_norm", function, operands, format)
 
 
 def rms_norm(x: Tensor, weight: Tensor | None, eps: float = 1e-6, *, format: str = "f32") -> Tensor:

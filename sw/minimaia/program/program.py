@@ -5,7 +5,10 @@ from typing import TYPE_CHECKING
 from minimaia_hw.spec.errors import ShapeError
 
 from ..driver.queue import queue_index
+from ..driver.reports import Names
 from ..runtime import Launch
+from ..vector import disassemble
+from .listing import list_queue
 from .tile import Tile
 
 if TYPE_CHECKING:
@@ -25,6 +28,17 @@ class Program:
                 f"there is no tile {number!r}: the device has {len(self._tiles)}, numbered from 0"
             )
         return self._tiles[number]
+
+    def disassemble(self) -> str:
+        """Every queue's commands, numbered as errors number them, and then the vector programs."""
+        names = Names({place: name for place, (name, _) in self.compile().semaphores.items()})
+        lines: list[str] = []
+        for tile in self._tiles:
+            for engine, entries in tile.commands.entries().items():
+                lines += list_queue(tile.number, engine, dict(enumerate(entries)), names)
+            for kernel, code in tile.code.items():
+                lines += [f"tile {tile.number} code at {code.address:#x}:", disassemble(kernel)]
+        return "\n".join(lines)
 
     def compile(self) -> Launch:
         return Launch(

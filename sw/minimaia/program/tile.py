@@ -10,7 +10,7 @@ from minimaia_hw.spec.formats import F32
 from ..driver.convert import real_array, to_bytes
 from ..driver.memory import Storage
 from ..lowering import dma, vector
-from ..lowering.functions import kinds_of, plan_for
+from ..lowering.functions import kind_of, plan_for
 from ..runtime import Runtime
 from ..tensor import Tensor
 from ..vector import Kernel
@@ -126,9 +126,7 @@ class Tile:
         links = self.commands.links(wait, signal)
         targets = [self._sram(buffer) for buffer in (outputs if isinstance(outputs, Sequence) else [outputs])]
         sources = [self._sram(buffer) for buffer in inputs]
-        plan = plan_for(
-            function, kinds_of([view.format for view in sources], [view.shape for view in sources])
-        )
+        plan = plan_for(function, [kind_of(view.format, view.shape) for view in sources])
         (rows, cols), calls = streams.calls(plan, targets, sources)
         scratch = self._temporaries(plan.temporaries, rows)
         for step in plan.passes:  # Take all the SRAM first, so that a call that fails adds no pass.

@@ -4,14 +4,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from minimaia_hw.spec.commands import STREAMS
 from minimaia_hw.spec.isa import Source
 
 from .assembler import Function, Kernel, Output, describe, generate, passes_for, trace
-from .expression import Expr
+from .expression import Expr, column
 from .graph import Node, Pseudo, node, substitute, walk
 from .selection import FINISH, part_of
 
 _INPUTS = (Pseudo.INPUT, Pseudo.ROW_INPUT)
+Numbered = tuple[int, Expr]
 
 
 @dataclass(frozen=True)
@@ -52,32 +54,54 @@ def assemble_passes(function: Function, inputs: Sequence[str]) -> Plan:
     """Like `assemble`, for any number of passes. Only the last writes outputs that are not per-row."""
     results = trace(function, inputs)
     total = max(passes_for(result.node) for result in results)
-    due: defaultdict[int, list[tuple[int, Expr]]] = defaultdict(list)
+    due: defaultdict[int, list[Numbered]] = defaultdict(list)
     for number, result in enumerate(results, len(inputs)):
         due[result.node.depth if describe(result).per_row else total].append((number, result))
 
     temporaries: dict[Node, int] = {}
     passes = []
     for index in range(total, 0, -1):  # Backwards, since each pass says what it wants of those before.
-        roots = [result.node for _, result in due[index]]
-        leaves = _leaves(roots, index)
-        for leaf in leaves:
-            if leaf.depth and leaf not in temporaries:
-                temporaries[leaf] = len(inputs) + len(results) + len(temporaries)
-                due[leaf.depth].append((temporaries[leaf], Expr(leaf)))
-        reads = {temporaries.get(leaf, leaf.value): leaf for leaf in leaves}
-        streams = {
-            leaf: node(Pseudo.INPUT if leaf.varying else Pseudo.ROW_INPUT, value=stream)
-            for stream, (_, leaf) in enumerate(sorted(reads.items()))
-        }
-        renamed = zip(substitute(roots, streams), due[index], strict=True)
-        own = tuple(Expr(root, result.kind) for root, (_, result) in renamed)
-        writes = tuple(number for number, _ in due[index])
-        passes.append(Pass(generate(own, len(reads)), tuple(sorted(reads)), writes, own))
+        for group in _groups(due[index], index):
+            roots = [result.node for _, result in group]
+            leaves = _leaves(roots, index)
+            for leaf in leaves:
+                if leaf.depth and leaf not in temporaries:
+                    temporaries[leaf] = len(inputs) + len(results) + len(temporaries)
+                    due[leaf.depth].append((temporaries[leaf], Expr(leaf)))
+            reads = {temporaries.get(leaf, leaf.value): leaf for leaf in leaves}
+            streams = {
+                leaf: node(Pseudo.INPUT if leaf.varying else Pseudo.ROW_INPUT, value=stream)
+                for stream, (_, leaf) in enumerate(sorted(reads.items()))
+            }
+            renamed = zip(substitute(roots, streams), group, strict=True)
+            own = tuple(Expr(root, result.kind) for root, (_, result) in renamed)
+            writes = tuple(number for number, _ in group)
+            passes.append(Pass(generate(own, len(reads)), tuple(sorted(reads)), writes, own))
     nodes = walk(result.node for result in results)
     sources = frozenset(item.value for item in nodes if item.op is Pseudo.SOURCE)
     by_rows = Source.COLUMN in sources or any(item.depth for item in nodes)
     return Plan(tuple(passes[::-1]), tuple(map(describe, results)), len(temporaries), sources, by_rows)
+
+
+def _groups(due: list[Numbered], index: int) -> list[list[Numbered]]:
+    """Share out results among passes with streams enough even for rows that are cut, the last pass first."""
+    elementwise = [item for item in due if not describe(item[1]).per_row]
+    groups = [elementwise] if elementwise else []
+    for item in due:
+        if describe(item[1]).per_row:
+            home = next((group for group in groups if _streams([*group, item], index) <= STREAMS), None)
+            if home is None:
+                groups.append([item])
+            else:
+                home.append(item)
+    return [sorted(group, key=lambda item: item[0]) for group in groups]
+
+
+def _streams(group: list[Numbered], index: int) -> int:
+    roots = [result.node for _, result in group]
+    leaves = _leaves(roots, index)
+    carried = [x for x in walk(roots, leaves.__contains__) if x.op is Pseudo.CARRY or x is column().node]
+    return len(leaves) + len(roots) + len(carried)
 
 
 def _leaves(roots: list[Node], index: int) -> list[Node]:
