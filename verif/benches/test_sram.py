@@ -10,6 +10,7 @@ import pytest
 from minimaia_hw.spec.commands import SRAM_ADDRESS_BITS
 from minimaia_hw.spec.config import PRESETS
 from minimaia_hw.spec.registers import Fault
+from minimaia_hw.sram.bank import MERGE_LATENCY
 from minimaia_hw.sram.sram import Sram
 from verif.benches.kit.bench import start
 from verif.benches.kit.memories import to_int, write_word
@@ -26,7 +27,7 @@ def test_sram(simulate, preset):
 
 
 class Clients:
-    """Every port, against a flat array in which a write takes effect as it is accepted."""
+    """Every port, against a flat array in which the bytes of a write are undefined until it has landed."""
 
     def __init__(self, bench, idle=0.0):
         self.bench, self.size = bench, bench.config.word_bytes
@@ -34,10 +35,14 @@ class Clients:
         # Few enough words to collide, with each bit of the address alone among them.
         powers = [1 << bit for bit in range((self.count - 1).bit_length())]
         self.words = sorted({*range(2 * bench.config.sram_banks), *powers, self.count - 1})
-        self.data, self._written = np.zeros(bench.config.sram_bytes, np.uint8), {}
-        self.conflicts = self.waits = self.ends = self.dones = 0
+        self.data, self._landing = np.zeros(bench.config.sram_bytes, np.uint8), []
+        self.conflicts = self.waits = 0
         self._owed = [deque() for _ in bench.ports.reads]
-        self.writers = [Source(bench, port.request, idle, on_beat=self._wrote) for port in bench.ports.writes]
+        self._ends = [deque() for _ in bench.ports.writes]
+        self.writers = [
+            Source(bench, port.request, idle, on_beat=partial(self._wrote, ends))
+            for port, ends in zip(bench.ports.writes, self._ends, strict=True)
+        ]
         self.readers = [
             Source(bench, port.request, idle, on_beat=partial(self._read, owed))
             for port, owed in zip(bench.ports.reads, self._owed, strict=True)
@@ -54,31 +59,39 @@ class Clients:
 
     async def finish(self, ports=None):
         queues = [port.queue for port in ports or self.readers + self.writers]
-        await self.bench.until(lambda: not any(queues + self._owed), "the ports to be served", 100_000)
+        await self.bench.until(
+            lambda: not any(queues + self._owed + self._ends), "the ports to be served", 100_000
+        )
         await self.bench.cycles(4)
 
-    def _wrote(self, request):
-        self.ends += request.get("end", 0)
+    def _wrote(self, ends, request):
         if not request.get("empty"):
             write_word(self.data, request["word"], self.size, request["data"], request["strobe"])
-            self._written[request["word"]] = self.bench.cycle
+            self._landing.append((self.bench.cycle, request))
+        if request.get("end"):
+            ends.append(request)
 
     def _read(self, owed, request):
-        word = request["word"]
-        racing = self._written.get(word) == self.bench.cycle
-        owed.append((word, None if racing else to_int(self.data[word * self.size :][: self.size])))
+        word, racing = request["word"], 0
+        for _, write in self._landing:
+            racing |= write["strobe"] * (write["word"] == word)
+        defined = to_int(bytes(0 if racing >> byte & 1 else 0xFF for byte in range(self.size)))
+        owed.append((word, to_int(self.data[word * self.size :][: self.size]), defined))
 
     def _watch(self):
         ports = self.bench.ports
         for port, owed in zip(ports.reads, self._owed, strict=True):
             if port.response.valid.bits():
-                (word, value), actual = owed.popleft(), port.response.payload.bits()
-                assert value in (None, actual), f"word {word:#x} reads {actual:#x}, not {value:#x}"
+                (word, value, defined), actual = owed.popleft(), port.response.payload.bits()
+                assert not (actual ^ value) & defined, f"word {word:#x} reads {actual:#x}, not {value:#x}"
+        self._landing = [each for each in self._landing if each[0] + MERGE_LATENCY > self.bench.cycle]
+        for port, ends in zip(ports.writes, self._ends, strict=True):
+            if port.done.bits():
+                ended = ends.popleft()
+                assert all(write is not ended for _, write in self._landing), f"{ended} is done too soon"
         requests = [port.request for port in ports.reads + ports.writes]
         self.waits += any(request.valid.bits() and not request.ready.bits() for request in requests)
         self.conflicts += ports.conflict.bits()
-        self.dones += sum(port.done.bits() for port in ports.writes)
-        assert self.dones <= self.ends
 
 
 @cocotb.test()
@@ -106,7 +119,6 @@ async def a_read_sees_every_earlier_write(dut, idle):
                 writer.send([clients.write(random.choice(words), strobe(), **flags)])
     await clients.finish()
     assert clients.conflicts == clients.waits > 0
-    assert clients.dones == clients.ends > 0
 
 
 @cocotb.test()

@@ -14,13 +14,14 @@ from verif.benches.kit.streams import Sink, Source
 SPACE = 1 << 16
 
 
-def design(config):
-    return Reader(address_bits=16, word_bytes=config.word_bytes, tag=16)
+def design(config, looks_ahead):
+    return Reader(address_bits=16, word_bytes=config.word_bytes, tag=16, looks_ahead=looks_ahead)
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_sram_reader(simulate, preset):
-    simulate(preset)
+@pytest.mark.parametrize("looks_ahead", [False, True], ids=["plain", "ahead"])
+def test_sram_reader(simulate, preset, looks_ahead):
+    simulate(preset, looks_ahead=looks_ahead)
 
 
 async def read(bench, runs, idle=0.0, backpressure=0.0, latency=0, limit=100_000):
