@@ -53,7 +53,7 @@ class RandomLogic(wiring.Component):
             lambda: pick([operator.lshift, operator.rshift])(a, small),
             lambda: pick([a.bit_select, a.word_select])(small, pick([1, 3, 4])),
             lambda: Mux(small, a, b),
-            lambda: Array([a, b, 7])[small],
+            lambda: Array([a, b, 7])[small].as_value(),
             lambda: Cat(a[len(a) // 2 :], 1, b),
         ]
         value = pick(forms)()

@@ -80,7 +80,7 @@ def area():
         "dsps": kinds["MULT18X18D"],
         "block_rams": kinds["DP16KD"],
         "sram_block_rams": sum(
-            cell["type"] == "DP16KD" and ".sram.bank" in name for name, cell in cells.items()
+            cell["type"] == "DP16KD" and ".u_sram.u_bank" in name for name, cell in cells.items()
         ),
     }
 

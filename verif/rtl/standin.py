@@ -60,8 +60,9 @@ class Mistake(IntEnum):
 
 def verilog(word_bytes):
     from amaranth import Cat, Const, Module, Mux, Signal
-    from amaranth.back.verilog import convert
     from amaranth.lib.memory import Memory
+
+    from minimaia_hw.verilog.writer import with_ports
 
     def ports(prefix, handshakes, **widths):
         widths |= {channel + role: 1 for channel in handshakes for role in ("valid", "ready")}
@@ -171,10 +172,10 @@ def verilog(word_bytes):
         *(Signal(4, name=f"trace_{n}") for n in ("started", "completed")),
     ]
     m.d.comb += [port.eq(0) for port in trace]
-    return convert(m, name="minimaia", ports=[irq, *trace, *signals], emit_src=False)
+    return with_ports(
+        m, "minimaia", {port.name: (port, None) for port in (irq, *trace, *signals)}, initial_values=False
+    )
 
 
 if __name__ == "__main__":
-    from minimaia_sim.rtl.generate import without_initial_values
-
-    Path(sys.argv[2]).write_text(without_initial_values(verilog(int(sys.argv[1]))))
+    Path(sys.argv[2]).write_text(verilog(int(sys.argv[1])))

@@ -18,7 +18,7 @@ JOB = data.StructLayout({"command": layout_of(Dma), "path": 2, "length": 23, "ow
 
 
 def row_layout(word_bytes: int, *, inward: bool) -> data.StructLayout:
-    """A row, or for a transpose a band of `height` rows. If it `abuts` the next in memory, they share a word."""
+    """A row, or for a transpose a band of `height` rows. It may abut the next one in memory."""
     source, destination = address_bits(inward=inward)
     return data.StructLayout(
         {

@@ -70,14 +70,18 @@ class Sequencer(wiring.Component):
         self._count(m, body, loads, owner, position, slot, running, advances, decoding.any() | illegal)
 
         # The stages stall together, on a registered ready.
-        fetched, decoded, multiplied = (Stage(m, advances) for _ in range(3))
-        m.d.comb += [read.addr.eq(position.pc), read.en.eq(advances)]
+        valid = Signal(2)
+        fetched = Stage(m, advances & running)
+        decoded = Stage(m, advances & decoding[0])
+        selected = Stage(m, advances & decoding[1])
+        multiplied = Stage(m, advances & valid[0])
+        m.d.comb += [read.addr.eq(position.pc), read.en.eq(advances & running)]
         position, slot = decoded(fetched(position)), decoded(fetched(slot))
         instruction = decoded(layout_of(Instruction)(Mux(loads, 0, read.data)))
 
         known = instruction.op.matches(*Op) & ~(instruction.swizzle & (instruction.dst == instruction.b))
         refuses = wire(m, decoding[1] & ~loads & ~known)
-        culprit, valid = register(position.pc.shape()), Signal(2)
+        culprit = register(position.pc.shape())
         with m.If(refuses & ~illegal):
             m.d.sync += [illegal.eq(1), culprit.eq(position.pc)]
         with m.If(illegal):
@@ -90,7 +94,6 @@ class Sequencer(wiring.Component):
             ]
 
         access, offsets = self._decode(m, body, loads, owner, position, slot, instruction)
-        selected = Stage(m, advances)
         row = selected(access.read.tag.issue.row)
         access = multiplied(selected(access))
         m.d.comb += [output.i.valid.eq(valid[1]), output.i.payload.eq(access)]

@@ -37,14 +37,15 @@ class VectorUnit(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config = self._config
-        sizes = {"address_bits": SRAM_ADDRESS_BITS, "word_bytes": config.word_bytes}
         m.submodules.sequencer = sequencer = Sequencer(config)
-        m.submodules.reader = reader = Reader(tag=tag_layout(config), **sizes)
+        m.submodules.reader = reader = Reader(
+            tag=tag_layout(config), address_bits=SRAM_ADDRESS_BITS, word_bytes=config.word_bytes
+        )
         m.submodules.lanes = lanes = Lanes(config.vector_lanes)
         m.submodules.stores = stores = Pending(
             sequencer.o.p.write.shape(), 32 * config.vector_lanes, _STORES_IN_FLIGHT
         )
-        m.submodules.writer = writer = Writer(**sizes)
+        m.submodules.writer = writer = Writer(address_bits=SRAM_ADDRESS_BITS, word_bytes=config.word_bytes)
         wiring.connect(m, wiring.flipped(self.queue.command), sequencer.commands)
         wiring.connect(m, reader.port, wiring.flipped(self.read))
         wiring.connect(m, lanes.o, stores.result)

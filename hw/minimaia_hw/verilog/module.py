@@ -1,0 +1,158 @@
+"""One module of the netlist, as Verilog."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from . import memories
+from .logic import Cell, Logic, Nets, kind, outputs
+from .names import Names, size
+from .process import Block
+from .schedule import Schedule
+
+_LOGIC = ("Top", "Operator", "Part", "Matches", "PriorityMatch", "AssignmentList")
+_MEMORY_PORTS = ("SyncReadPort", "AsyncReadPort", "SyncWritePort")
+
+
+class Port(NamedTuple):
+    name: str
+    nets: Nets
+    is_input: bool
+
+
+class Instance(NamedTuple):
+    module: str
+    name: str
+    ports: list[Port]
+
+
+class ModuleWriter:
+    def __init__(self, netlist: Any, index: int, instances: list[Instance]) -> None:
+        self._netlist, self._module, self._instances = netlist, netlist.modules[index], instances
+        self._cells: dict[int, Cell] = {number: netlist.cells[number] for number in self._module.cells}
+        self._names = Names()
+        if unknown := {kind(cell) for cell in self._cells.values()} - {
+            *_LOGIC,
+            *_MEMORY_PORTS,
+            "FlipFlop",
+            "Memory",
+        }:
+            raise ValueError(f"the Verilog writer has no {', '.join(sorted(unknown))} cells")
+
+        self._signals = [
+            (tuple(netlist.signals[signal]), name) for signal, name in self._module.signal_names.items()
+        ]
+        self._hints = dict(reversed(self._signals))
+        self.ports = list(self._ports(is_top=index == 0))
+        self._schedule = Schedule(Logic(netlist.cells), self._cells, self._needed_outside(), self._hints)
+
+    def _spell(self, nets: Nets) -> str:
+        inlined = self._schedule.inlined.get(nets)
+        return f"({inlined.render(self._spell)})" if inlined else self._names.spell(nets)
+
+    def _value(self, nets: Nets) -> str:
+        return self._schedule.expressions[nets].render(self._spell)
+
+    def _ports(self, *, is_top: bool) -> Iterator[Port]:
+        if is_top:
+            for name, (nets, flow) in self._module.ports.items():
+                yield from [Port(name, tuple(nets), flow.name == "Input")] * bool(nets)
+            return
+        # Names and order must come from the module alone, or its instances would differ.
+        places = {
+            net: (number, bit)
+            for number, (nets, _) in reversed(list(enumerate(self._signals)))
+            for bit, net in enumerate(nets)
+        }
+        for nets, flow in sorted(
+            self._module.ports.values(), key=lambda port: places.get(port[0][0], (-1, 0))
+        ):
+            within = self._signals[places[nets[0]][0]][1] if nets[0] in places else ""
+            is_input = flow.name == "Input"
+            name = self._names.fresh("i" if is_input else "o", self._hints.get(tuple(nets), within))
+            yield Port(name, tuple(nets), is_input)
+
+    def _of_kind(self, *kinds: str) -> dict[int, Cell]:
+        return {number: cell for number, cell in self._cells.items() if kind(cell) in kinds}
+
+    def _needed_outside(self) -> list[Nets]:
+        ports = [port.nets for port in self.ports if not port.is_input]
+        ports += [port.nets for instance in self._instances for port in instance.ports if port.is_input]
+        return ports + [
+            nets for port in self._of_kind(*_MEMORY_PORTS).values() for nets in memories.operands(port)
+        ]
+
+    def text(self, *, initial_values: bool) -> str:
+        """All that follows the module's name. Without `initial_values`, only ROMs have any."""
+        names, spell = self._names, self._spell
+        declarations: list[str] = []
+
+        def declare(keyword: str, nets: Nets, hint: str = "", tail: str = "") -> None:
+            name = names.fresh(keyword[0], self._hints.get(nets, hint))
+            declarations.append(f"{keyword} {size(len(nets))}{name}{tail};")
+            names.bind(nets, name)
+
+        for port in self.ports:
+            if port.is_input:
+                names.bind(port.nets, port.name)
+        for instance in self._instances:
+            for port in instance.ports:
+                if not port.is_input:
+                    declare("wire", port.nets, f"{instance.name}_{port.name}")
+        for number, register in self._of_kind("FlipFlop").items():
+            width = len(register.data)
+            declare("reg", outputs(number, width), tail=f" = {width}'h{register.init:x}" * initial_values)
+        for number, port in self._of_kind("SyncReadPort", "AsyncReadPort").items():
+            declare("reg" if kind(port) == "SyncReadPort" else "wire", outputs(number, port.width), "read")
+        for nets in self._schedule.wires:
+            declare("wire", nets, tail=f" = {self._value(nets)}")
+
+        body = [*self._aliases(), *self._memories(initial_values)]
+        for (clock, edge), process in self._schedule.processes.items():
+            body += [
+                f"always @({edge}edge {spell((clock,))}) begin",
+                *(f"  {line}" for line in process.lines(spell, self._opening)),
+                "end",
+            ]
+        for instance in self._instances:
+            connections = ",\n    ".join(f".{port.name}({spell(port.nets)})" for port in instance.ports)
+            body.append(f"{instance.module} {names.fresh('u', instance.name)} (\n    {connections}\n  );")
+        body += [f"assign {port.name} = {spell(port.nets)};" for port in self.ports if not port.is_input]
+
+        ports = ",\n".join(
+            f"  {'input' if port.is_input else 'output'} wire {size(len(port.nets))}{port.name}"
+            for port in self.ports
+        )
+        return f" (\n{ports}\n);\n" + "".join(f"  {line}\n" for line in declarations + body) + "endmodule\n"
+
+    def _opening(self, block: Block) -> list[str]:
+        if not block.temporaries:
+            return ["begin"]
+        declarations, statements = [], []
+        for nets in block.temporaries:
+            name = self._names.fresh("t", self._hints.get(nets, ""))
+            declarations.append(f"reg {size(len(nets))}{name};")
+            statements.append(f"{name} = {self._value(nets)};")
+            self._names.bind(nets, name)
+        return [f"begin : {self._names.fresh('b', '')}", *declarations, *statements]
+
+    def _aliases(self) -> Iterator[str]:
+        """Wires that nothing reads, to show the fields of registers and ports in waves."""
+        for signal, name in self._module.signal_names.items():
+            for path, field in self._netlist.signal_fields[signal].items():
+                nets = tuple(field.value)
+                named = path and all(isinstance(step, str) for step in path)
+                if named and max(nets, default=0) > 1 and self._names.knows(nets):
+                    alias = self._names.fresh("f", "_".join([name, *path]))
+                    yield f"wire {size(len(nets))}{alias} = {self._names.spell(nets)};"
+
+    def _memories(self, initial_values: bool) -> Iterator[str]:
+        for number, memory in self._of_kind("Memory").items():
+            name = self._names.fresh("m", memory.name)
+            ports = {
+                index: port for index, port in self._of_kind(*_MEMORY_PORTS).items() if port.memory == number
+            }
+            yield memories.declaration(memory, name)
+            if initial_values or all(kind(port) != "SyncWritePort" for port in ports.values()):
+                yield from memories.contents(memory, name)
+            for index, port in ports.items():
+                yield from memories.access(port, name, outputs(index, memory.width), self._spell)
