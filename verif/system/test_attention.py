@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import minimaia as mm
 from verif.system.drawn import FLOATS, drawn, in_any_format, sizes, stored
-from verif.system.support import CONFIGS, assert_same_bits, small_integers
+from verif.system.support import CONFIGS, assert_same_bits, poison, small_integers
 
 
 def assert_attention(result, q, k, v, bias=0.0):
@@ -83,6 +83,12 @@ def test_a_query_with_no_key_gives_zero_and_with_one_key_its_value(dev, rng, for
     result = mm.ops.attention(q, k, values, mask=mask).numpy()
     assert_array_equal(result[0, 0], [np.zeros(8), v[0, 0, 0], v[0, 0, 149]])
     assert_array_equal(mm.ops.attention(q, k[:, :, :0], values[:, :, :0]).numpy(), np.zeros(q.shape))
+
+
+def test_zeros_for_no_keys_outgrow_one_command(model):
+    poison(model, 16 << 20)
+    q, nothing = model.empty((1, 2, 3000, 1)), model.empty((1, 1, 0, 512))
+    assert not mm.ops.attention(q, nothing[..., :1], nothing).numpy().any()
 
 
 def test_huge_scores_pick_the_largest(dev):

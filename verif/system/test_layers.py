@@ -9,7 +9,15 @@ from hypothesis import strategies as st
 import minimaia as mm
 from minimaia import ops
 from verif.system.drawn import FLOATS, drawn, in_any_format, sizes, stored
-from verif.system.support import CONFIGS, assert_product, assert_same_bits, gelu, poison, with_memory
+from verif.system.support import (
+    CONFIGS,
+    assert_product,
+    assert_same_bits,
+    backend_of,
+    gelu,
+    poison,
+    with_memory,
+)
 
 
 @drawn(10, m=sizes(70), n=sizes(70), k=sizes(100), source=FLOATS, format=FLOATS)
@@ -110,6 +118,20 @@ def test_nans_and_earlier_ops_leak_into_nothing(device, backend, config):
     poison(dev)
     for _ in range(2):
         assert_same_bits(every_kernel(dev, np.random.default_rng(0), 40), expected)
+
+
+def test_no_kernel_writes_past_its_tensors(dev, monkeypatch):
+    guards, allocate, guard = [], dev.runtime.allocate, bytes(range(128))
+
+    def guarded(size):
+        storage = allocate(size + len(guard))
+        backend_of(dev).write_memory(storage.address + size, guard)
+        guards.append((storage, storage.address + size))  # Kept alive, so that no memory is used twice.
+        return storage
+
+    monkeypatch.setattr(dev.runtime, "allocate", guarded)
+    every_kernel(dev, np.random.default_rng(2), 100)
+    assert {backend_of(dev).read_memory(address, len(guard)) for _, address in guards} == {guard}
 
 
 @pytest.mark.parametrize("latency", [1, 500])
