@@ -1,5 +1,6 @@
-"""One GEMM on one chip, in the native harness and under cocotb: `python -m verif.benchmarks.against_cocotb`.
+"""The same GEMMs and chip, in the native harness and under cocotb.
 
+Run it as `python -m verif.benchmarks.against_cocotb`.
 cocotb gets its fastest settings: only the ports are public, the clock is native, the build is optimised as
 the harness's is, and no Python runs in a cycle but cocotbext-axi's own.
 """
@@ -27,30 +28,35 @@ from minimaia.cli.bench import JSON_VERSION
 from minimaia.columns import align
 from minimaia.files import replacing
 from minimaia_hw.spec.config import PRESETS
-from minimaia_sim.rtl.cache import Cache, cache_directory
 from minimaia_sim.rtl.toolchain import verilator
 from verif.benches import test_chip
 from verif.benches.kit import build
 from verif.benches.kit.bench import DESIGN, Bench
 
-PRESET, SIDE, TARGET, PERIOD_NS = "tile", 256, 5, 20
+PRESET, TARGET, PERIOD_NS = "tile", 5, 20
+# cocotbext-axi sleeps while the bus is quiet, so its cost depends on what bounds the job.
+SHAPES = {"sim-cocotb-compute": (256, 256, 256), "sim-cocotb-memory": (1, 576, 576)}
 # cocotbext-axi's RAM has no limit on bandwidth and hardly any latency, so neither has the harness's here.
 CONFIG = replace(PRESETS[PRESET], memory_bytes_per_cycle=64, memory_latency=2, memory_mib=16)
 READING = "reading.json"
 
 
-def gemm(backend):
-    """The fastest of three runs."""
-    operands = np.random.default_rng(0).standard_normal((2, SIDE, SIDE), np.float32)
+def gemms(backend):
     with mm.Device(CONFIG, backend) as dev:
-        x, w = (dev.tensor(operand, "bf16") for operand in operands)
-        runs = []
-        for _ in range(3):
-            before, began = dev.counters(), time.process_time()
-            y = mm.ops.linear(x, w, format="bf16")
-            cycles = (dev.counters() - before).cycles
-            runs.append(cycles / (time.process_time() - began))
-        return {"cycles_per_second": max(runs), "result": y.numpy().tobytes().hex()}
+        return [gemm(dev, *shape) for shape in SHAPES.values()]
+
+
+def gemm(dev, m, n, k):
+    """The fastest of three runs."""
+    normal = np.random.default_rng(0).standard_normal
+    x, w = (dev.tensor(normal((rows, k), np.float32), "bf16") for rows in (m, n))
+    speeds = []
+    for _ in range(3):
+        before, began = dev.counters(), time.process_time()
+        y = mm.ops.linear(x, w, format="bf16")
+        cycles = (dev.counters() - before).cycles
+        speeds.append(cycles / (time.process_time() - began))
+    return {"cycles_per_second": max(speeds), "result": y.numpy().tobytes().hex()}
 
 
 class SleepingBackend(test_chip.CocotbBackend):
@@ -64,13 +70,13 @@ class SleepingBackend(test_chip.CocotbBackend):
 
 
 @cocotb.test(timeout_time=50, timeout_unit="ms")
-async def timed_gemm(dut):
+async def timed_gemms(dut):
     bench = Bench(dut)
     dut.rst.value = 1
     Clock(dut.clk, PERIOD_NS, "ns", impl="gpi").start(start_high=False)
     await ClockCycles(dut.clk, 16)
     dut.rst.value = 0
-    Path(READING).write_text(json.dumps(await bridge(gemm)(SleepingBackend(bench, CONFIG, 0))))
+    Path(READING).write_text(json.dumps(await bridge(gemms)(SleepingBackend(bench, CONFIG, 0))))
 
 
 def under_cocotb():
@@ -103,8 +109,8 @@ def under_cocotb():
                 log_file=path / "log.txt",
             )
 
-        key = f"optimised-{source.path.name}-{tools.version}-{version('cocotb')}"
-        with Cache(cache_directory() / "benches", limit=1 << 30).get(key, make) as simulator:
+        key = (source.path.name, options, tools.version, tools.compiler, version("cocotb"))
+        with build.cached("optimised", key, make) as simulator:
             log, reading = Path(directory, "log.txt"), Path(directory, READING)
             runner.test(
                 __spec__.name,
@@ -120,18 +126,13 @@ def under_cocotb():
             return json.loads(reading.read_text())
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-o", "--output", metavar="FILE", type=Path, help="also write JSON to this file")
-    args = parser.parse_args()
-    print(f"Running {SIDE}^3 under cocotb and natively, for about half a minute", file=sys.stderr)
-    slow, fast = under_cocotb(), gemm("rtl")
+def record(name, slow, fast):
     if slow["result"] != fast["result"]:
         sys.exit("The results under cocotb and in the native harness differ.")
     slow, fast = slow["cycles_per_second"], fast["cycles_per_second"]
-    record = {
-        "name": "sim-cocotb",
-        "title": f"speed of the harness over cocotb on {SIDE}^3",
+    return {
+        "name": name,
+        "title": f"speed of the harness over cocotb on {'x'.join(map(str, SHAPES[name]))}",
         "value": fast / slow,
         "style": "{:.1f}x",
         "target": TARGET,
@@ -139,10 +140,18 @@ def main():
         "met": fast / slow >= TARGET,
         "detail": f"{round(fast, -2):,.0f} cycles/s against {round(slow, -2):,.0f}",
     }
-    print(align(simulator_table([record])))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("-o", "--output", metavar="FILE", type=Path, help="also write JSON to this file")
+    args = parser.parse_args()
+    print("Running two GEMMs under cocotb and natively, for about half a minute", file=sys.stderr)
+    records = list(map(record, SHAPES, under_cocotb(), gemms("rtl")))
+    print(align(simulator_table(records)))
     if args.output:
         with replacing(args.output) as file:
-            file.write(json.dumps({"version": JSON_VERSION, "simulator": [record]}, indent=2).encode())
+            file.write(json.dumps({"version": JSON_VERSION, "simulator": records}, indent=2).encode())
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from minimaia_hw.spec.config import PRESETS
 TILE = PRESETS["tile"]
 GROUPS = jobs.groups(seed=0)
 MOST_QUICK_CYCLES = 150_000
-NOT_YET_MET = {"gemm-100x70x130", "mxfp4-1x1536x576"}
+NOT_YET_MET = {"gemm-100x70x130"}
 
 
 def case(job):

@@ -105,8 +105,8 @@ def _time_scaling(config: Config) -> tuple[float, str]:
 
 def _memory_scaling(config: Config) -> tuple[float, str]:
     # Small products make the most commands, which are what the host could hoard.
-    few, many = (probe(config, "rtl", (16, 16, 16), repeats).peak_bytes / MIB for repeats in (500, 5000))
-    return many - few, f"a peak of {many:.1f} MiB for 5,000 products of 16^3, and {few:.1f} MiB for 500"
+    few, many = (probe(config, "rtl", (16, 16, 16), repeats).peak_bytes / MIB for repeats in (2000, 20_000))
+    return many - few, f"a peak of {many:.1f} MiB for 20,000 products of 16^3, and {few:.1f} MiB for 2,000"
 
 
 BENCHMARKS = [
@@ -124,5 +124,5 @@ BENCHMARKS = [
     Benchmark("sim-model", "speed of model over rtl on 512^3", "{:.1f}x", 5, False, _model_speed, 5),
     Benchmark("sim-time", "time for ten times the work", "{:.1f}x", 11, True, _time_scaling, 20),
     # The rings, which a longer run goes all the way round, take 1 MiB.
-    Benchmark("sim-memory", "more memory for ten times the ops", "{:.1f} MiB", 2, True, _memory_scaling, 15),
+    Benchmark("sim-memory", "more memory for ten times the ops", "{:.1f} MiB", 2, True, _memory_scaling, 30),
 ]
