@@ -1,6 +1,6 @@
 """A trial of the `fpga` preset on an ECP5-85F: `python -m verif.fpga.trial [area] [tensor] [vector] [chip]`.
 
-`area` synthesises the chip and counts its cells by block. The others place and route one design between
+`area` synthesises the chip and counts its cells. The others place and route one design between
 registers, and give its highest clock. Each takes minutes; logs stay in build/fpga.
 """
 
