@@ -61,6 +61,17 @@ async def a_row_of_any_length_is_summed_across_its_columns(dut):
 
 
 @cocotb.test()
+async def any_one_bit_below_a_bf16_tie_breaks_it(dut):
+    bench = await start(dut)
+    unit = Lockstep(bench, Engine.VECTOR)
+    ties = np.uint32([0x3F80_8000, 0x3F81_8000, 0xFF7F_8000, 0x0000_8000])
+    bits = (ties[:, None] + np.uint32([0, *(1 << n for n in range(15))])).ravel()
+    unit.sram[OPERANDS.start :][: bits.nbytes] = bits.view(np.uint8)
+    await unit.load(Instruction(Op.MOV, a=Source.STREAM, store=1))
+    await unit.run([Vector(1, len(bits), body=1, streams=streams(len(bits), target=BF16))])
+
+
+@cocotb.test()
 async def a_program_may_fill_instruction_memory(dut):
     bench = await start(dut)
     unit = Lockstep(bench, Engine.VECTOR)
