@@ -1,16 +1,56 @@
 """What users of the exported Verilog count on."""
 
+import os
 import re
+import shutil
+import subprocess
+import sys
 
 import pytest
 
-from minimaia_hw.export import chip_verilog
-from minimaia_hw.spec.config import PRESETS
+from minimaia_hw.spec import commands, registers
+from minimaia_hw.spec.commands import Dimension, Dma, Engine, Signal
+from minimaia_sim.rtl.toolchain import verilator
+from verif.chip import icarus
+
+
+def run(directory, *command, **environment):
+    finished = subprocess.run(
+        command, cwd=directory, env=os.environ | environment, capture_output=True, text=True, check=False
+    )
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    return finished.stdout
+
+
+def export(directory, preset, hash_seed="1"):
+    run(
+        directory,
+        sys.executable,
+        "-m",
+        "minimaia",
+        "verilog",
+        "--config",
+        preset,
+        "-o",
+        "out",
+        PYTHONHASHSEED=hash_seed,
+    )
+    return directory / "out"
 
 
 @pytest.fixture(scope="module")
-def verilog():
-    return chip_verilog(PRESETS["fpga"])
+def exported(tmp_path_factory):
+    return export(tmp_path_factory.mktemp("export"), "fpga")
+
+
+@pytest.fixture
+def verilog(exported):
+    return (exported / "minimaia.v").read_text()
+
+
+@pytest.fixture
+def folder(exported, tmp_path):
+    return shutil.copytree(exported, tmp_path / "copy")
 
 
 def test_ports_point_the_way_that_axi_says_even_if_they_are_constant(verilog):
@@ -27,3 +67,60 @@ def test_ports_point_the_way_that_axi_says_even_if_they_are_constant(verilog):
 
 def test_a_repeated_block_is_written_once(verilog):
     assert len(re.findall(r"^module minimaia_dot\w* ", verilog, re.M)) == 1
+
+
+def test_every_export_is_the_same(exported, tmp_path):
+    again = export(tmp_path, "fpga", hash_seed="2")
+    assert {path.name: path.read_bytes() for path in again.iterdir()} == {
+        path.name: path.read_bytes() for path in exported.iterdir()
+    }
+
+
+def test_c_builds_the_same_command_and_addresses_as_the_driver(folder):
+    (folder / "main.c").write_text("""
+        #include <stdio.h>
+        #include "minimaia.h"
+        #define SET(at, name, value) \\
+            minimaia_set(command, at + MINIMAIA_##name##_OFFSET, MINIMAIA_##name##_WIDTH, value)
+        int main(void) {
+            uint8_t command[MINIMAIA_COMMAND_BYTES] = {0};
+            SET(0, HEADER_OPCODE, MINIMAIA_OPCODE_DMA);
+            SET(MINIMAIA_HEADER_SIGNALS_OFFSET, SIGNAL_AMOUNT, 7);
+            SET(0, DMA_MEMORY_FORMAT, MINIMAIA_FORMAT_MXFP4);
+            SET(0, DMA_LENGTH, 2047);
+            SET(0, DMA_LENGTH, 1000);
+            SET(MINIMAIA_DMA_DIMS_OFFSET + MINIMAIA_DMA_DIMS_WIDTH, DIMENSION_SRAM_STRIDE, (uint64_t)-64);
+            minimaia_seal(command);
+            for (int i = 0; i < MINIMAIA_COMMAND_BYTES; i++) printf("%02x", command[i]);
+            printf(" %d", MINIMAIA_QUEUE_DOORBELL(0, MINIMAIA_ENGINE_VECTOR));
+            printf(" %d", MINIMAIA_SEMAPHORE(0, 2 + 3));
+        }""")
+    for language in ("c", "c++"):
+        run(folder, "g++", "-x", language, "-Wall", "-Wextra", "-Werror", "main.c", "-o", "main")
+    body = Dma(memory_format=11, length=1000, dims=(Dimension(), Dimension(sram_stride=2**21 - 64)))
+    assert run(folder, "./main").split() == [
+        commands.encode(body, signals=(Signal(amount=7),)).hex(),
+        str(registers.queue_address(0, Engine.VECTOR, registers.Queue.DOORBELL)),
+        str(registers.semaphore_address(0, 5)),
+    ]
+
+
+def test_the_testbench_passes_in_icarus_and_can_fail(folder, monkeypatch):
+    icarus.put_on_path(monkeypatch)
+    run(folder, "iverilog", "-g2005", "-o", "tb", "tb_minimaia.v", "-f", "minimaia.f")
+    assert run(folder, "vvp", "tb").startswith("PASS")
+
+    (folder / "tb_minimaia.hex").rename(folder / "moved.hex")
+    assert "FAIL: the memory image is missing" in run(folder, "vvp", "tb")
+    with (folder / "moved.hex").open("a") as image:
+        image.write("@30000 1\n")
+    assert run(folder, "vvp", "tb", "+image=moved.hex").startswith("FAIL: 1 words of memory are wrong")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("preset", ["fpga", "tile"])
+def test_the_waivers_suffice_and_the_testbench_passes_in_verilator(tmp_path, preset):
+    folder, environment = export(tmp_path, preset), verilator().environment
+    run(folder, "verilator", "--lint-only", "-Wall", "minimaia.vlt", "-f", "minimaia.f", **environment)
+    run(folder, "verilator", "--binary", "-j", "2", "tb_minimaia.v", "-f", "minimaia.f", **environment)
+    assert run(folder, "obj_dir/Vtb_minimaia").startswith("PASS")

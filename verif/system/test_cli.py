@@ -120,10 +120,7 @@ def test_demo_fails_when_its_result_is_wrong(monkeypatch, capsys):
     assert verdicts == ["PASS", "FAIL"]
 
 
-def test_verilog_is_written_as_one_file():
-    assert main(["verilog", "--config", "fpga", "-o", "out/fpga"]) == 0
-    assert [path.name for path in Path("out/fpga").iterdir()] == ["minimaia.v"]
-    assert "module minimaia(" in Path("out/fpga/minimaia.v").read_text()
+def test_verilog_refuses_a_file_for_its_directory():
     assert main(["verilog", "-o", "a.npy"]) == 2
 
 

@@ -1,27 +1,34 @@
-"""Write the chip as one stand-alone Verilog file."""
+"""Write the chip as stand-alone Verilog, with a testbench and a C header."""
 
 import argparse
+from contextlib import ExitStack
 from pathlib import Path
 
 from ..config_file import resolve_config
+from ..export import TOP, exported_files
 from ..files import make_directory, replacing
 from .common import show
 
-TOP = "minimaia"
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-o", "--output", metavar="DIR", type=Path, required=True, help=f"gets {TOP}.v")
+    parser.add_argument(
+        "-o", "--output", metavar="DIR", type=Path, required=True, help=f"gets {TOP}.v and more"
+    )
 
 
 def run(args: argparse.Namespace) -> bool:
-    from minimaia_hw.export import chip_verilog  # Amaranth is slow to import.
-
     config = resolve_config(args.config)
     make_directory(args.output)
-    path = args.output / f"{TOP}.v"
-    with replacing(path) as file:
-        size = file.write(chip_verilog(config).encode())
-    result = {"output": str(path), "top": TOP, "config": args.config, "bytes": size}
-    show(args, result, {"output": f"{path}, {size:,} bytes", "top module": TOP, "config": args.config})
+    files = exported_files(config)
+    # No file takes its place until all are written, so the set is never half old and half new.
+    with ExitStack() as drafts:
+        for name, text in files.items():
+            file = drafts.enter_context(replacing(args.output / name))
+            file.write(text.encode())
+            file.flush()
+    chip, *others = files
+    path, size = args.output / chip, len(files[chip])
+    result = {"output": str(path), "top": TOP, "config": args.config, "bytes": size, "files": list(files)}
+    lines = {"output": f"{path}, {size:,} bytes", "with it": ", ".join(others), "top module": TOP}
+    show(args, result, lines | {"config": args.config})
     return True

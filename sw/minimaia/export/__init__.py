@@ -1,0 +1,24 @@
+"""What `minimaia verilog` writes: the chip, and all that it takes to use it without Python. Internal."""
+
+from minimaia_hw.spec.config import Config
+
+from .header import c_header
+from .testbench import IMAGE, testbench
+
+TOP = "minimaia"
+
+
+def exported_files(config: Config) -> dict[str, str]:
+    """The text of each file, by name. The chip comes first."""
+    from minimaia_hw.export import LINT_WAIVERS, chip_verilog  # Amaranth is slow to import.
+
+    bench, image = testbench(config)
+    waivers = "".join(f'lint_off -rule {rule} -file "*{TOP}.v"\n' for rule in LINT_WAIVERS)
+    return {
+        f"{TOP}.v": chip_verilog(config),
+        f"{TOP}.f": f"{TOP}.v\n",
+        f"{TOP}.vlt": f"`verilator_config\n{waivers}",
+        f"{TOP}.h": c_header(config),
+        f"tb_{TOP}.v": bench,
+        IMAGE: image,
+    }
