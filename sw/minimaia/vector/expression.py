@@ -172,10 +172,26 @@ def _divide(a: Expr, b: Expr) -> Expr:
     if b.node.op is Pseudo.CONSTANT:
         divisor = float(np.uint32(b.node.value).view(np.float32))
         if 2.0**-126 <= abs(divisor) <= 2.0**126:
-            return a * (1 / divisor)
+            return a * _inverse(divisor)
+    # RECIP's error could carry a quotient past the largest float, so those near it are made a little smaller.
+    a = where(abs(a) <= abs(b) * (2.0**128 - 2.0**113), a, a * (1 - 2.0**-17))
     # RECIP flushes subnormals, in and out. This scale keeps it clear of both, and a * scale in range.
     scale = minimum(maximum(apply(Op.RECIP, abs(b)), 0.25), 2.0**24)
     return a * scale * apply(Op.RECIP, b * scale)
+
+
+def _inverse(divisor: float) -> float:
+    """1 / divisor in FP32: the nearest, unless that would make a finite quotient overflow."""
+    inverse = np.float32(1 / divisor)
+    if abs(divisor) < 1:
+        limit = abs(divisor) * float(np.finfo(np.float32).max)
+        largest = np.float32(limit)
+        if float(largest) > limit:
+            largest = np.nextafter(largest, np.float32(0))
+        with np.errstate(over="ignore"):
+            if np.isinf(largest * inverse):
+                inverse = np.nextafter(inverse, np.float32(0))
+    return float(inverse)
 
 
 def to_float(x: Operand) -> Expr:
