@@ -72,6 +72,23 @@ def test_a_read_of_unwritten_sram(rig):
     assert (race.first, race.second, race.address) == (None, (0, OUT, 0), 4096)
 
 
+def test_a_read_that_comes_before_the_first_write_names_the_writer(rig):
+    for _ in range(20):
+        rig.push(IN, Sync())
+    rig.push(IN, fill(SCRATCH))
+    rig.push(OUT, dma(0, SCRATCH, 1))
+    race = race_of(rig)
+    assert {race.first, race.second} == {(0, IN, 20), (0, OUT, 0)}
+
+
+def test_a_write_that_waits_for_the_read_leaves_it_unwritten(rig):
+    rig.push(IN, fill(SCRATCH), take(0))
+    rig.push(OUT, dma(0, SCRATCH, 1), give(0))
+    race = race_of(rig)
+    assert (race.first, race.second) == (None, (0, OUT, 0))
+    assert race_of(rig) is race
+
+
 def test_forgotten_sram_is_unwritten(rig):
     rig.backend.forget_sram()
     rig.push(VECTOR, copy(0, 4))

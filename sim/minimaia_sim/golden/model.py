@@ -118,22 +118,31 @@ class ModelBackend:
             except CommandFault as fault:
                 queue.fault = fault
             except Race as race:
-                self._race = race
-                raise
+                if race.first is not None:
+                    self._race = race
+                    raise
+                # The write may only be late. If the other queues get to it, the error can name both commands.
+                self._held[queue] = race
             except BaseException:
                 # Ctrl-C has left a command half done, and it must not pass for complete.
                 queue.fault = CommandFault(Fault.NO_PROGRESS)
                 raise
+        if self._held and (self._faulted or not self._ready()):
+            self._race = next(iter(self._held.values()))
+            raise self._race
 
     def close(self) -> None:
         self._memory.data = np.zeros(0, np.uint8)
+
+    def _ready(self) -> list[CommandQueue]:
+        return [queue for queue in self._queues if queue.ready and queue not in self._held]
 
     def _choose(self) -> CommandQueue | None:
         # The detector must see every announced signal, to know which semaphores are shared.
         for queue in self._queues:
             if queue.unfetched and (self._detector or not queue.fetched):
                 return queue
-        ready = [queue for queue in self._queues if queue.ready]
+        ready = self._ready()
         if self._detector and len(ready) > 1:
             # It judges a wait on a shared semaphore best once all the signals that could come have come.
             ready = [queue for queue in ready if not self._detector.ordering.is_ambiguous(queue)] or ready
@@ -171,6 +180,8 @@ class ModelBackend:
             CommandQueue(n, tile, engine) for n, tile in enumerate(self._tiles) for engine in Engine
         ]
         self._race = None
+        self._held: dict[CommandQueue, Race] = {}
+        """The queues that are stopped at a read of unwritten SRAM."""
         self._detector = self._detector and RaceDetector(self._queues)
         for tile in self._tiles:
             tile.semaphores = [0] * SEMAPHORES

@@ -80,10 +80,10 @@ class RaceDetector:
                 if first != second and (address := earlier.common_byte(access)) is not None:
                     raise Race(first, second, space.name, address, _describe(other is queue, wrote, writing))
 
+        self._logs[space][queue, writing].append(access)
         unwritten = space.first_unwritten(starts, size) if isinstance(space, Sram) and not writing else None
         if unwritten is not None:
             raise Race(None, second, space.name, unwritten, "a read of bytes that nothing wrote")
-        self._logs[space][queue, writing].append(access)
 
     def prune(self) -> None:
         """Forget the accesses that precede everything yet to run."""
