@@ -7,6 +7,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from minimaia_hw.spec.errors import ShapeError
 from minimaia_hw.spec.formats import FORMATS, Format
@@ -64,6 +65,12 @@ class View(NamedTuple):
                 high += (size - 1) * stride
         return low, high
 
+    def blocks(self, raw: bytes, start: int) -> NDArray[np.uint8]:
+        """The bytes of each block, along a new last axis. `raw` holds memory from address `start` on."""
+        format, shape, strides = self.format, self.shape or (1,), self.strides or (0,)
+        sizes = (*shape[:-1], -(-shape[-1] // format.block), format.block_bytes)
+        return np.ndarray(sizes, np.uint8, raw, self.address - start, (*strides, 1))
+
     def at(self, address: int) -> "View":
         return View(address, self.shape, self.strides, self.format)
 
@@ -97,6 +104,16 @@ class View(NamedTuple):
         kept = zip(self.shape, shape[extra:], self.strides, strict=True)
         strides = (0,) * extra + tuple(stride if old == new else 0 for old, new, stride in kept)
         return View(self.address, shape, strides, self.format)
+
+
+def share_bytes(first: View, second: View) -> bool:
+    """Whether any element of one lies on an element of the other. Interleaved views do not."""
+    (low, high), (other_low, other_high) = first.span(), second.span()
+    if max(low, other_low) >= min(high, other_high):
+        return False
+    start = min(low, other_low)
+    space = bytes(max(high, other_high) - start)
+    return bool(np.shares_memory(first.blocks(space, start), second.blocks(space, start)))
 
 
 def round_up(value: int, multiple: int) -> int:

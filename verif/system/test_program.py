@@ -246,3 +246,40 @@ def test_running_out_of_each_resource(model):
         tile.semaphore()
     with pytest.raises(mm.OutOfMemoryError, match="64 semaphores"):
         tile.semaphore()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda t, b: t.vector(mm.vector.relu, b[1:], b[:-1]),
+        lambda t, b: t.vector(mm.vector.relu, b[:, 1:], b[:, :-1]),
+        lambda t, b: t.vector(mm.vector.relu, b[::-1], b),
+        lambda t, b: t.vector(lambda v, row: v - row, b, b, b[0]),
+        lambda t, b: t.vector(lambda v: (v, -v), [b, b], t.buffer(b.shape)),
+        lambda t, b: t.matmul(b, b, t.buffer(b.shape)),
+        lambda t, b: t.matmul(b[:8, :8], t.buffer((8, 32)), b[7:15]),
+    ],
+)
+def test_a_result_that_overlaps_an_operand_is_refused(model, call):
+    """The model reads everything first and the hardware does not, so they would differ in silence."""
+    program, tile = start(model)
+    with pytest.raises(mm.ShapeError, match="overlaps"):
+        call(tile, tile.buffer((32, 32)))
+    before = model.counters()
+    model.run(program)
+    assert model.counters() == before
+
+
+def test_interleaved_views_do_not_overlap(dev, rng):
+    data = small_integers(rng, 8, 32)
+    x = dev.tensor(data)
+    program, tile = start(dev)
+    buffer, loaded, done = tile.buffer((8, 32)), tile.semaphore(), tile.semaphore()
+    tile.load(buffer, x, signal=loaded)
+    tile.vector(lambda v: v + 1, buffer[:, :16], buffer[:, 16:], wait=loaded)
+    tile.vector(lambda v, w: v * w, buffer[None, ::2], buffer[::2], buffer[None, 1::2], signal=done)
+    tile.store(x, buffer, wait=done)
+    dev.run(program)
+    data[:, :16] = data[:, 16:] + 1
+    data[::2] *= data[1::2]
+    np.testing.assert_array_equal(x.numpy(), data)

@@ -42,16 +42,9 @@ def from_bytes(raw: bytes, view: View) -> NDArray[Any]:
     """`raw` holds the view's whole span."""
     if view.size == 0:
         return np.zeros(view.shape, np.int32 if view.format is I32 else np.float32)
-    format, shape, strides = view.format, view.shape or (1,), view.strides or (0,)
-    blocks = np.ndarray(
-        (*shape[:-1], -(-shape[-1] // format.block), format.block_bytes),
-        np.uint8,
-        raw,
-        view.address - view.span()[0],
-        (*strides, 1),
-    )
-    rows = blocks.copy().reshape(*shape[:-1], -1)
-    return codec.decode(rows, format, shape[-1]).reshape(view.shape)
+    shape = view.shape or (1,)
+    rows = view.blocks(raw, view.span()[0]).copy().reshape(*shape[:-1], -1)
+    return codec.decode(rows, view.format, shape[-1]).reshape(view.shape)
 
 
 def _exact_int32(array: NDArray[Any]) -> NDArray[np.int32]:

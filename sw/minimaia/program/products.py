@@ -9,7 +9,7 @@ from minimaia_hw.spec.formats import F32, I32
 from ..allocator import Allocator
 from ..lowering.encoding import Work
 from ..lowering.tensor import accumulator_rows, largest_block, matmul
-from ..view import View
+from ..view import View, share_bytes
 
 
 class Products:
@@ -79,3 +79,5 @@ def _check(c: View, a: View, b: View) -> None:
         raise ShapeError("matmul does not take i32 operands")
     if not all(view.has_dense_rows for view in (c, a, b)):
         raise ShapeError("matmul needs the elements of each row to be contiguous")
+    if share_bytes(c, a) or share_bytes(c, b):
+        raise ShapeError("the result of matmul overlaps an operand: give it a buffer of its own")

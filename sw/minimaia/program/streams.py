@@ -11,7 +11,7 @@ from minimaia_hw.spec.isa import Source
 
 from ..lowering.vector import MAX_COUNT
 from ..vector.passes import Plan
-from ..view import View
+from ..view import View, share_bytes
 
 
 def calls(
@@ -46,6 +46,7 @@ def calls(
         if view.shape != wanted:
             raise ShapeError(f"a result has shape {wanted}, and its buffer {view.shape}")
         targets.append(view)
+    _check_overlap(plan, targets, inputs)
 
     *batch, rows, cols = (1, 1, *shape)
     # Larger calls take several commands, and these functions would show the cuts.
@@ -57,3 +58,22 @@ def calls(
     views = [view.broadcast((*batch, *(1, 1, *view.shape)[-2:])) for view in (*inputs, *targets)]
     indices = product(*map(range, batch)) if rows and cols else ()
     return (rows, cols), [[view.pick(index) for view in views] for index in indices]
+
+
+def _check_overlap(plan: Plan, outputs: Sequence[View], inputs: Sequence[View]) -> None:
+    """The unit reads ahead of its writes, so only an exact overlay gives the same result everywhere."""
+    for index, (output, result) in enumerate(zip(outputs, plan.outputs, strict=True)):
+        # A per-row result may be written by an early pass, while later ones still read the input.
+        in_place = len(plan.passes) == 1 or not result.per_row
+        others = [view for view in inputs if not (in_place and _walk(view) == _walk(output))]
+        if any(share_bytes(output, view) for view in (*others, *outputs[:index])):
+            raise ShapeError(
+                f"output {index} overlaps another buffer of the call, which leaves the result undefined: "
+                "give it a buffer of its own"
+            )
+
+
+def _walk(view: View) -> tuple[int, dict[int, tuple[int, int]]]:
+    """The start, and the axes that move, numbered from the last as broadcasting aligns them."""
+    axes = enumerate(zip(view.shape[::-1], view.strides[::-1], strict=True))
+    return view.address, {axis: (size, stride) for axis, (size, stride) in axes if size > 1}
