@@ -20,7 +20,7 @@ from .profiler import Profile, profiling
 from .program.listing import list_unfinished
 from .runtime import Launch, Runtime
 from .tensor import Tensor, empty
-from .view import View, parse_format, parse_shape
+from .view import parse_format, parse_shape
 
 if TYPE_CHECKING:
     from .program import Program
@@ -64,9 +64,10 @@ class Device:
     def tensor(self, data: ArrayLike, format: str = "f32") -> Tensor:
         """Copy any real array to device memory, rounded to `format`."""
         stored, array = parse_format(format), real_array(data)
-        view = View.dense(0, array.shape, stored)
-        storage = self.runtime.upload(to_bytes(array, stored))
-        return Tensor(self.runtime, storage, view.at(storage.address))
+        # First, because converting an array that does not fit may exhaust the host's memory too.
+        tensor = empty(self.runtime, array.shape, stored)
+        self.runtime.upload(tensor.storage, to_bytes(array, stored))
+        return tensor
 
     def empty(self, shape: int | Sequence[int], format: str = "f32") -> Tensor:
         """Allocate a tensor with undefined contents."""

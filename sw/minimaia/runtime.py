@@ -51,9 +51,8 @@ class Runtime:
         self.driver.check()
         return self.driver.memory.allocate(size)
 
-    def upload(self, data: bytes) -> Storage:
-        self.driver.check()
-        storage = self.driver.memory.allocate(len(data))
+    def upload(self, storage: Storage, data: bytes) -> None:
+        """Give a new allocation its contents."""
         # A running program keeps its memory alive, so only scheduled work can still be using this.
         if self._launch is None and (
             not self._scheduler_valid or self._ordering.uses(storage.address, len(data))
@@ -62,7 +61,6 @@ class Runtime:
         if data:
             self.driver.backend.write_memory(storage.address, data)
         storage.defined = True
-        return storage
 
     def download(self, storage: Storage, view: View) -> bytes:
         self.synchronize()
@@ -107,8 +105,7 @@ class Runtime:
     def launch(self, launch: Launch, check_races: bool) -> None:
         self.synchronize()
         for storage in launch.reads:
-            if storage not in launch.writes:
-                storage.check()
+            storage.check()
         driver = self.driver
         with deferred_interrupt():
             self._scheduler_valid = False

@@ -40,6 +40,8 @@ class Tensor:
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         # Without this, numpy would take a tensor for a sequence and fetch it element by element.
+        if copy is False:
+            raise ValueError("a tensor is in device memory, so numpy can only copy it")
         return np.asarray(self.numpy(), dtype)
 
     def __repr__(self) -> str:

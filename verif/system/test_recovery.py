@@ -179,3 +179,26 @@ def test_ctrl_c_in_the_middle_of_an_op(model, rng, monkeypatch, engine):
     y = mm.ops.linear(model.tensor(data), x, activation="relu")
     np.testing.assert_array_equal(y.numpy(), np.maximum(data @ data.T, 0))
     np.testing.assert_array_equal(earlier.numpy(), np.maximum(data, 0))
+
+
+def test_updating_a_lost_tensor_in_place_does_not_revive_it(dev):
+    y = dev.empty(8)
+
+    def program(*steps, stuck=False):
+        program = mm.Program(dev)
+        tile = program.tile(0)
+        buffer, ready = tile.buffer(8), tile.semaphore(initial=0 if stuck else 1)
+        calls = {"fill": (buffer, 3), "load": (buffer, y), "store": (y, buffer)}
+        for step in steps:
+            done = tile.semaphore()
+            getattr(tile, step)(*calls[step], wait=ready, signal=done)
+            ready = done
+        return program
+
+    with pytest.raises(mm.DeadlockError):
+        dev.run(program("fill", "store", stuck=True))
+    dev.reset()
+    with pytest.raises(mm.DeviceError, match="lost"):
+        dev.run(program("load", "store"))
+    dev.run(program("fill", "store", "load", "store"))
+    np.testing.assert_array_equal(y.numpy(), [3] * 8)

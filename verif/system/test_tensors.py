@@ -151,3 +151,13 @@ def test_bad_backends_are_refused():
 def test_the_model_needs_no_hdl():
     script = "import sys, minimaia as mm; mm.Device(backend='model'); assert 'amaranth' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_an_array_too_large_for_the_device_is_refused_before_it_is_converted(model):
+    with pytest.raises(mm.OutOfMemoryError, match="do not fit device memory"):
+        model.tensor(np.broadcast_to(1.0, (10**7, 10**7)), "bf16")
+
+
+def test_numpy_cannot_share_a_tensor(model):
+    with pytest.raises(ValueError, match="only copy"):
+        np.asarray(model.tensor([1]), copy=False)

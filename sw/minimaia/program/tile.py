@@ -34,6 +34,7 @@ class Tile:
         self.number = number
         self.commands = Commands()
         self.reads: set[Storage] = set()
+        """What the program needs from before it starts: not the tensors that it stores and then loads."""
         self.writes: set[Storage] = set()
         self.code: dict[Kernel, View] = {}
         """Where each vector program waits in SRAM."""
@@ -69,7 +70,8 @@ class Tile:
         rows = None if indices is None else self._sram(indices)
         work = dma.load(self._sram(buffer), self._memory(tensor, transpose), rows)
         self.commands.add([work], Engine.DMA_IN, self.commands.links(wait, signal))
-        self.reads.add(tensor.storage)
+        if tensor.storage not in self.writes:
+            self.reads.add(tensor.storage)
 
     def store(
         self,
