@@ -29,7 +29,7 @@ def resolve_config(config: str | os.PathLike[str] | Config) -> Config:
         return PRESETS[config.lower()]
     path = Path(config)
     try:
-        return _parse(_decode(path.expanduser().read_bytes()))
+        return _parse(_decode(_expand(path).read_bytes()))
     except FileNotFoundError:
         presets = ", ".join(PRESETS)
         hint = _nearest(str(config), PRESETS)
@@ -42,6 +42,13 @@ def resolve_config(config: str | os.PathLike[str] | Config) -> Config:
         raise ConfigError(f"{path} is not valid TOML: {error}") from None
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
+
+
+def _expand(path: Path) -> Path:
+    try:
+        return path.expanduser()
+    except RuntimeError:  # No such user: as in a shell, the tilde is then part of the name.
+        return path
 
 
 def _decode(raw: bytes) -> str:

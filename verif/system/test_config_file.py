@@ -65,6 +65,7 @@ def test_what_is_no_configuration(tmp_path):
     (binary := tmp_path / "binary").write_bytes(b"\x93\xff")
     for config, message in (
         ("tlie", "did you mean tile"),
+        ("~chip.toml", "neither a preset"),
         (tmp_path, "cannot read"),
         (binary, "UTF-8"),
         (3, "not 3"),
