@@ -1,8 +1,9 @@
 """Output that is either whole or absent."""
 
 import os
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -24,7 +25,10 @@ def make_directory(path: Path) -> None:
 def replacing(name: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `name` if the block succeeds. Enter it early, to fail early."""
     try:
-        if name.exists() and not name.is_file():  # Renaming would replace a pipe or a device itself.
+        mode = None
+        with suppress(FileNotFoundError):
+            mode = name.stat().st_mode
+        if mode is not None and not stat.S_ISREG(mode):  # Renaming would replace a pipe or a device itself.
             with name.open("wb") as file:
                 yield file
             return
@@ -32,6 +36,9 @@ def replacing(name: Path) -> Iterator[BinaryIO]:
         draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
         try:
             with draft.open("wb") as file:
+                if mode is not None:
+                    with suppress(OSError):  # Some file systems have no permissions.
+                        draft.chmod(stat.S_IMODE(mode))
                 yield file
             draft.replace(path)
         finally:

@@ -2,8 +2,12 @@
 
 import argparse
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 
 from minimaia_hw.spec.errors import ConfigError, Error, OutOfMemoryError, ShapeError
@@ -29,7 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
 
     try:
-        passed = COMMANDS[args.command].run(args)
+        with _tidy_termination():
+            passed = COMMANDS[args.command].run(args)
         sys.stdout.flush()
     except Error as error:
         print(f"minimaia: {error}", file=sys.stderr)
@@ -39,6 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             else FAILED
         )
     except KeyboardInterrupt:
+        _forgive_unused_hardware()
         print("minimaia: interrupted", file=sys.stderr)
         return INTERRUPTED
     except BrokenPipeError:
@@ -46,3 +52,28 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
     return 0 if passed else FAILED
+
+
+@contextmanager
+def _tidy_termination() -> Iterator[None]:
+    """Let `kill` and `timeout` unwind the command, which removes its drafts and completes its waves."""
+    ours = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    if not ours or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def terminate(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        _forgive_unused_hardware()
+        raise SystemExit(128 + number)
+
+    signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _forgive_unused_hardware() -> None:
+    """Amaranth warns of every block that an interrupted elaboration did not reach."""
+    warnings.filterwarnings("ignore", message=".* created but never used")

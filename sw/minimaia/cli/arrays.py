@@ -1,9 +1,11 @@
 """Arrays from users' files."""
 
+import json
+import os
 from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +14,8 @@ from ..driver.convert import real_array
 from ..files import FileError
 
 LISTED_KEYS = 10
+SMALL_FLOATS = {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F8_E8M0": "float8_e8m0fnu"}
+"""Types of safetensors that its numpy reader lacks, and their names in `ml_dtypes`."""
 
 
 def read_array(name: str) -> NDArray[Any]:
@@ -19,6 +23,8 @@ def read_array(name: str) -> NDArray[Any]:
     try:
         path, key = _split(name)
         with path.open("rb") as file:
+            if not file.seekable():
+                raise FileError("it is a pipe: save it to a file first")
             head = file.read(9)
         if head.startswith(b"\x93NUMPY"):
             if key is not None:
@@ -30,6 +36,10 @@ def read_array(name: str) -> NDArray[Any]:
             array = _from_safetensors(path, key)
         else:
             raise FileError("it is not a .npy, .npz or .safetensors file (pickles are refused)")
+        if isinstance(array, np.ndarray) and array.dtype.type is np.void and array.dtype.names is None:
+            raise FileError(
+                "numpy saved it without its type, as it does bfloat16: use float32 or safetensors"
+            )
         return real_array(array)
     except OSError as error:
         raise FileError(f"cannot read {name}: {error.strerror or error}") from None
@@ -37,6 +47,13 @@ def read_array(name: str) -> NDArray[Any]:
         pickled = "allow_pickle=False" in str(error)
         cause = "it holds Python objects, and pickles are refused" if pickled else error
         raise FileError(f"cannot read {name}: {cause}") from None
+
+
+def write_array(file: BinaryIO, array: NDArray[Any]) -> None:
+    """As `np.save`, which cannot write to a pipe."""
+    array = np.asarray(array, order="C")
+    np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+    file.write(array.reshape(-1).data)
 
 
 def _split(name: str) -> tuple[Path, str | None]:
@@ -56,11 +73,19 @@ def _from_npz(path: Path, key: str | None) -> Any:
 
 
 def _from_safetensors(path: Path, key: str | None) -> Any:
-    import ml_dtypes  # noqa: F401  # Teaches numpy bfloat16.
+    import ml_dtypes  # Also teaches numpy bfloat16.
     from safetensors import safe_open
 
     with safe_open(path, framework="numpy") as file:
-        return file.get_tensor(_choose(file.keys(), key))
+        key = _choose(file.keys(), key)
+        small = SMALL_FLOATS.get(file.get_slice(key).get_dtype())
+        if small is None:
+            return file.get_tensor(key)
+    with path.open("rb") as raw:  # `safe_open` has checked the header.
+        entry = json.loads(raw.read(int.from_bytes(raw.read(8), "little")))[key]
+        start, end = entry["data_offsets"]
+        raw.seek(start, os.SEEK_CUR)
+        return np.frombuffer(raw.read(end - start), getattr(ml_dtypes, small)).reshape(entry["shape"])
 
 
 def _choose(keys: Sequence[str], key: str | None) -> str:

@@ -3,17 +3,16 @@
 import argparse
 from pathlib import Path
 
-import numpy as np
-
 from minimaia_hw.spec.errors import ShapeError
 from minimaia_hw.spec.formats import FORMATS
 
 from .. import ops
 from ..config_file import resolve_config
 from ..device import Device
+from ..driver.progress import busy
 from ..files import replacing
 from ..ops.products import product_shape
-from .arrays import read_array
+from .arrays import read_array, write_array
 from .common import add_backend_arguments, check_profile, measurement_rows, measurements, profiled, show
 
 
@@ -49,12 +48,13 @@ def run(args: argparse.Namespace) -> bool:
     check_profile(args)
 
     with replacing(args.output) as file, Device(config, args.backend, waves=args.waves) as dev:
-        left, right = dev.tensor(a, args.format), dev.tensor(b, args.format)
+        with busy("converting"):
+            left, right = dev.tensor(a, args.format), dev.tensor(b, args.format)
         before = dev.counters()
         with profiled(dev, args.profile, as_json=args.json):
             c = (ops.linear(left, right) if args.transpose_b else ops.matmul(left, right)).numpy()
         used = dev.counters() - before
-        np.save(file, c)
+        write_array(file, c)
 
     result = {"output": str(args.output), "shape": c.shape, **measurements(args, config, used)}
     job = f"{a.shape} @ {b_shape} in {args.format}"

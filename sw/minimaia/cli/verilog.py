@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ..config_file import resolve_config
+from ..driver.progress import busy
 from ..export import TOP, exported_files
 from ..files import make_directory, replacing
 from .common import show
@@ -19,7 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> bool:
     config = resolve_config(args.config)
     make_directory(args.output)
-    files = exported_files(config)
+    with busy("writing Verilog"):
+        files = exported_files(config)
     # No file takes its place until all are written, so the set is never half old and half new.
     with ExitStack() as drafts:
         for name, text in files.items():

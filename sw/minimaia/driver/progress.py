@@ -1,7 +1,10 @@
 """A progress bar that appears only on a terminal, and only when a run is long."""
 
 import sys
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 DELAY_SECONDS = 1.0
@@ -32,3 +35,29 @@ class Progress:
         if self._bar is not None:
             self._bar.close()
         self._start = self._bar = None
+
+
+@contextmanager
+def busy(title: str) -> Iterator[None]:
+    """Show the time that the block has taken, for work that cannot tell how far along it is."""
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield
+        return
+    done = threading.Event()
+
+    def tick() -> None:
+        if done.wait(DELAY_SECONDS):
+            return
+        from tqdm import tqdm
+
+        with tqdm(desc=title, bar_format="{desc}: {elapsed}", leave=False) as bar:
+            while not done.wait(0.2):
+                bar.refresh()
+
+    thread = threading.Thread(target=tick, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
