@@ -160,3 +160,15 @@ def test_bad_operands_are_refused_before_anything_runs(model, call, message):
 def test_operands_from_two_devices_are_refused(device):
     with pytest.raises(mm.ShapeError, match="different devices"):
         mm.ops.add(device("tile").empty(2), device("fpga").empty(2))
+
+
+def test_integers_do_not_wrap_on_the_way_to_a_floating_result(model):
+    i = model.tensor([2**30, 2**30], "i32")
+    assert mm.ops.mul(i, i, format="f32").numpy().tolist() == [2.0**60] * 2
+    assert mm.ops.add(i, 2**40, format="f32").numpy().tolist() == [2.0**40 + 2**30] * 2
+    assert mm.ops.div(i, 2**40).numpy().tolist() == [2.0**-10] * 2
+    assert mm.ops.sum(i, format="bf16").numpy() == 2.0**31
+
+
+def test_a_numpy_bool_is_a_number(model):
+    assert mm.ops.where(np.True_, model.tensor([2.0]), 0).numpy() == 2

@@ -197,3 +197,11 @@ def test_kept_operands_give_way_when_sram_runs_short(model, rng):
         gemm(tile, y.view, left.view, right.view, None, None)
         tile.release(taken)
     np.testing.assert_array_equal(y.numpy(), x @ w.T)
+
+
+@pytest.mark.parametrize("format", ["mx6", "mxfp4"])
+def test_a_product_by_a_vector_can_be_mx(model, rng, format):
+    a, b = model.tensor(rng.normal(size=(3, 40, 17))), model.tensor(rng.normal(size=17))
+    result = mm.ops.matmul(a, b, format=format)
+    assert result.format == format
+    assert_same_bits(result.numpy(), model.tensor(mm.ops.matmul(a, b).numpy(), format).numpy())

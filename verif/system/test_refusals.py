@@ -1,5 +1,6 @@
 """What the op library cannot run raises at once, names its cause, and queues nothing."""
 
+import numpy as np
 import pytest
 
 import minimaia as mm
@@ -15,6 +16,12 @@ IMAGE = (1, 2, 4, 4)
     [
         (lambda t: ops.sum(t(2, 3), 2), r"sum finds no axis 2 of shape \(2, 3\)"),
         (lambda t: ops.mean(t(2, 3), None), "no axis None"),
+        (lambda t: ops.sum(t(2, 3), np.arange(2)), "no axis array"),
+        (lambda t: ops.conv2d(t(*IMAGE), t(3, 2, 2, 2), stride=np.ones(2)), "stride of conv2d"),
+        (lambda t: ops.add(t(2), 10**400), "too large for a float"),
+        (lambda t: ops.add(t(2, format="i32"), 2**70), "does not fit i32"),
+        (lambda t: ops.rms_norm(t(3), None, 10**400), "too large for a float"),
+        (lambda t: ops.matmul(t(3), t(3), format="mx9"), "leaves no axis"),
         (lambda t: ops.softmax(t()), r"no axis -1 of shape \(\)"),
         (lambda t: ops.softmax([1, 2]), "takes tensors, not list"),
         (lambda t: ops.sum(t(2, 3), format="i32"), "cannot be i32"),

@@ -43,8 +43,17 @@ def check_floats(name: str, *factors: Tensor) -> None:
         raise ShapeError(f"{name} does not multiply i32: cast to a floating format first")
 
 
+def is_whole(value: Any) -> bool:
+    """Every array has `__index__`, but it works only for a single integer."""
+    try:
+        operator.index(value)
+    except TypeError:
+        return False
+    return True
+
+
 def parse_axis(name: str, axis: Any, shape: Shape) -> int:
-    if not hasattr(axis, "__index__") or not -len(shape) <= axis < len(shape):
+    if not is_whole(axis) or not -len(shape) <= axis < len(shape):
         raise ShapeError(f"{name} finds no axis {axis!r} of shape {shape}")
     return operator.index(axis) % len(shape)
 

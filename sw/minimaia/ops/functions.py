@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from minimaia_hw.spec.errors import ShapeError
 from minimaia_hw.spec.formats import F32, I32
 from minimaia_hw.spec.isa import Source
@@ -15,6 +17,7 @@ from ..kernels.rows import map_rows
 from ..lowering.functions import kind_of, plan_for
 from ..tensor import Tensor, empty
 from ..vector.assembler import Function
+from ..vector.expression import as_float
 from ..view import View, parse_format
 from .checks import broadcast_shapes, check_tensors, float_format, scheduled
 
@@ -37,16 +40,18 @@ def apply(function: Function, *operands: Operand, format: str = "f32") -> Any:
 def single(
     name: str, function: Function, operands: Sequence[Operand], format: str | None, axis: int = -1
 ) -> Tensor:
-    """The one result of `function`. An int stays one unless `format` is floating."""
+    """The one result of `function`. Ints stay ints, unless `format` is floating: then they convert first."""
     if format is None or parse_format(format) is I32:
         return evaluate(name, function, operands, format or "f32", axis)[0]
-    return evaluate(name, lambda *x: vector.to_float(function(*x)), operands, format, axis)[0]  # type: ignore[arg-type]
+    floats = [as_float(x) if isinstance(x, Integral) else x for x in operands]
+    return evaluate(name, lambda *x: function(*map(vector.to_float, x)), floats, format, axis)[0]
 
 
 def evaluate(
     name: str, function: Function, operands: Sequence[Operand], format: str, axis: int = -1
 ) -> list[Tensor]:
     """Rows run along `axis`, which must be the last if anything is MX, or if operands broadcast."""
+    operands = [bool(x) if isinstance(x, np.bool_) else x for x in operands]
     others = [operand for operand in operands if not isinstance(operand, Real)]
     check_tensors(name, others or operands or [None])
     tensors = [operand for operand in operands if isinstance(operand, Tensor)]
@@ -91,6 +96,8 @@ def evaluate(
 
 def _constant(number: float, among_integers: bool) -> Constant:
     whole = isinstance(number, Integral) and (among_integers or -(2**31) <= int(number) < 2**31)
+    if whole and not -(2**31) <= int(number) < 2**31:
+        raise ShapeError(f"the integer {number} does not fit i32: write it as a float")
     format = I32 if whole else F32
-    value = real_array(number if whole else float(number))
+    value = real_array(number if whole else as_float(number))
     return Constant(int.from_bytes(to_bytes(value, format), "little"), format)

@@ -20,7 +20,7 @@ from ..kernels.gemm import convolve
 from ..lowering.functions import kernel_for
 from ..tensor import Tensor, empty
 from ..view import View, subscript
-from .checks import check_floats, check_tensors, float_format, result_format, scheduled
+from .checks import check_floats, check_tensors, float_format, is_whole, result_format, scheduled
 from .layout import as_matrix, decoded, finished, unblocked, viewed
 from .products import epilogue
 
@@ -158,7 +158,7 @@ def _windows(name: str, x: Tensor, kernel: Any, stride: Any, padding: Any) -> li
 
 def _pair(name: str, what: str, value: Any, least: int) -> list[int]:
     both = value if isinstance(value, tuple | list) else (value, value)
-    if len(both) != 2 or not all(hasattr(number, "__index__") and number >= least for number in both):
+    if len(both) != 2 or not all(is_whole(number) and number >= least for number in both):
         raise ShapeError(
             f"the {what} of {name} is one or two whole numbers of at least {least}, not {value!r}"
         )

@@ -13,7 +13,7 @@ from ..tensor import Tensor, empty
 from ..vector import Expr, Kernel
 from ..view import Shape, View
 from .checks import broadcast_shapes, check_broadcast, check_floats, check_tensors, float_format, scheduled
-from .layout import as_matrix, swapped
+from .layout import as_matrix, finished, swapped, unblocked
 
 ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
     "relu": vector.relu,
@@ -74,10 +74,12 @@ def matmul(a: Tensor, b: Tensor, *, format: str = "f32") -> Tensor:
     _check_factors("matmul", a, b)
     stored = float_format("matmul", format)
     shape = product_shape(a.shape, b.shape)
-    if len(b.shape) == 1 and stored.is_mx:
-        raise ShapeError(f"matmul by a vector cannot give {stored.name}: cast the result afterwards")
+    if stored.is_mx and not shape:
+        raise ShapeError(f"matmul leaves no axis for the blocks of {stored.name} to run along")
 
-    result = empty(a.runtime, shape, stored)
+    # By a vector, the result's last axis runs down the product's one column.
+    written = unblocked(stored) if len(b.shape) == 1 else stored
+    result = empty(a.runtime, shape, written)
     out, w = result.view, b
     if len(b.shape) == 1:
         out = _with_axis(out, len(shape))
@@ -86,8 +88,8 @@ def matmul(a: Tensor, b: Tensor, *, format: str = "f32") -> Tensor:
     if len(a.shape) == 1:
         out = _with_axis(out, len(out.shape) - 1)
     with scheduled("matmul", [a, w], result) as tile:
-        gemm(tile, out, _matrix(a.view), _matrix(w.view), None, epilogue(None, None, stored))
-    return result
+        gemm(tile, out, _matrix(a.view), _matrix(w.view), None, epilogue(None, None, written))
+    return finished("matmul", result, stored)
 
 
 def product_shape(a: Shape, b: Shape) -> Shape:

@@ -9,6 +9,7 @@ from minimaia_hw.spec.formats import I32, Format
 from .. import vector as v
 from ..tensor import Tensor, empty
 from ..vector import Expr
+from ..vector.expression import as_float
 from ..vector.functions import reciprocal
 from ..view import subscript
 from .checks import check_broadcast, check_tensors, float_format, parse_axis, result_format, scheduled
@@ -99,7 +100,7 @@ def _check_norm(name: str, x: Tensor, eps: object, **parameters: Tensor | None) 
     parse_axis(name, -1, x.shape)
     for what, tensor in parameters.items():
         check_broadcast(name, what, tensor, x.shape)
-    if not isinstance(eps, Real) or not float(eps) >= 0:
+    if not isinstance(eps, Real) or not as_float(eps) >= 0:
         raise ShapeError(f"the eps of {name} must be a number of at least 0, not {eps!r}")
 
 

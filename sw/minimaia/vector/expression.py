@@ -1,7 +1,7 @@
 """Typed expressions, their operators, and the functions that are about one instruction each."""
 
 from numbers import Integral, Real
-from typing import Literal, NoReturn, TypeAlias
+from typing import Literal, NoReturn, SupportsFloat, TypeAlias
 
 import numpy as np
 
@@ -32,6 +32,9 @@ class Expr:
 
     def __neg__(self) -> "Expr":
         return 0 - self if self.kind == "int" else Expr(graph.negate(self.node))
+
+    def __pos__(self) -> "Expr":
+        return self
 
     def __abs__(self) -> "Expr":
         return maximum(self, -self) if self.kind == "int" else Expr(graph.absolute(self.node))
@@ -95,19 +98,19 @@ class Expr:
         return _integer(Op.SAR, other, self)
 
     def __lt__(self, other: Operand) -> "Expr":
-        a, b = unify(self, other)
+        a, b = _ordered(self, other)
         return apply(Op.ILT if a.kind == "int" else Op.LT, a, b, kind="bool")
 
     def __le__(self, other: Operand) -> "Expr":
-        a, b = unify(self, other)
+        a, b = _ordered(self, other)
         return ~(b < a) if a.kind == "int" else apply(Op.LE, a, b, kind="bool")
 
     def __gt__(self, other: Operand) -> "Expr":
-        a, b = unify(self, other)
+        a, b = _ordered(self, other)
         return b < a
 
     def __ge__(self, other: Operand) -> "Expr":
-        a, b = unify(self, other)
+        a, b = _ordered(self, other)
         return b <= a
 
     def __eq__(self, other: Operand) -> "Expr":  # type: ignore[override]
@@ -149,6 +152,15 @@ def lift(x: Operand) -> Expr:
 def unify(a: Operand, b: Operand) -> tuple[Expr, Expr]:
     """Two ints, or else two floats."""
     return (lift(a), lift(b)) if kind_of(a) == kind_of(b) == "int" else (to_float(a), to_float(b))
+
+
+def _ordered(a: Operand, b: Operand) -> tuple[Expr, Expr]:
+    """As `unify`, for a signed comparison, in which an int from 2**31 would pass for a negative one."""
+    x, y = unify(a, b)
+    for number in (a, b):
+        if x.kind == "int" and isinstance(number, Integral) and int(number) >= 2**31:
+            raise ShapeError(f"ints compare as signed, and {number} does not fit: write it as a float")
+    return x, y
 
 
 def apply(op: Op, *operands: Operand, kind: Kind = "float") -> Expr:
@@ -194,13 +206,20 @@ def _inverse(divisor: float) -> float:
     return float(inverse)
 
 
+def as_float(number: SupportsFloat) -> float:
+    try:
+        return float(number)
+    except OverflowError:
+        raise ShapeError("a number is too large for a float: use math.inf for infinity") from None
+
+
 def to_float(x: Operand) -> Expr:
     """The nearest float."""
     kind = kind_of(x)
     if isinstance(x, Expr):
         return apply(Op.I2F, x) if kind == "int" else Expr(x.node)
     with np.errstate(over="ignore"):
-        return Expr(constant(int(np.float32(x).view(np.uint32))))
+        return Expr(constant(int(np.float32(as_float(x)).view(np.uint32))))
 
 
 def to_int(x: Operand) -> Expr:
@@ -237,13 +256,13 @@ def fma(a: Operand, b: Operand, c: Operand) -> Expr:
 
 def maximum(a: Operand, b: Operand) -> Expr:
     """The larger; NaN if either is."""
-    a, b = unify(a, b)
+    a, b = _ordered(a, b)
     return where(a < b, b, a) if a.kind == "int" else apply(Op.MAX, a, b)
 
 
 def minimum(a: Operand, b: Operand) -> Expr:
     """The smaller; NaN if either is."""
-    a, b = unify(a, b)
+    a, b = _ordered(a, b)
     return where(a < b, a, b) if a.kind == "int" else apply(Op.MIN, a, b)
 
 
