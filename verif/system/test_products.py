@@ -205,3 +205,14 @@ def test_a_product_by_a_vector_can_be_mx(model, rng, format):
     result = mm.ops.matmul(a, b, format=format)
     assert result.format == format
     assert_same_bits(result.numpy(), model.tensor(mm.ops.matmul(a, b).numpy(), format).numpy())
+
+
+@pytest.mark.parametrize("config", ["tile", "fpga"])
+@pytest.mark.parametrize("format", ["f32", "mx9"])
+@pytest.mark.parametrize("shape", [(1, 64, 64), (1, 80, 64), (3, 96, 600), (1, 100, 1000), (40, 70, 33)])
+def test_blocks_do_not_cut_those_of_an_mx_bias(device, rng, config, format, shape):
+    dev, (m, n, k) = device(config, "model"), shape
+    x, w = (dev.tensor(rng.normal(size=(rows, k)), "bf16") for rows in (m, n))
+    bias = dev.tensor(rng.normal(size=n) * 50, "mxfp4")
+    results = (mm.ops.linear(x, w, b, format=format).numpy() for b in (bias, dev.tensor(bias.numpy())))
+    assert_same_bits(*results)

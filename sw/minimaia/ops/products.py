@@ -13,7 +13,7 @@ from ..tensor import Tensor, empty
 from ..vector import Expr, Kernel
 from ..view import Shape, View
 from .checks import broadcast_shapes, check_broadcast, check_floats, check_tensors, float_format, scheduled
-from .layout import as_matrix, finished, swapped, unblocked
+from .layout import as_matrix, copied, finished, swapped, unblocked
 
 ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
     "relu": vector.relu,
@@ -102,6 +102,9 @@ def _layer(
     name: str, x: Tensor, w: Tensor, bias: Tensor | None, activation: str | None, stored: Format
 ) -> Tensor:
     result = empty(x.runtime, (*x.shape[:-1], w.shape[0]), stored)
+    if bias is not None and bias.view.format.block > stored.block:
+        # The product's blocks respect only the result's MX blocks, and could cut those of the bias.
+        bias = copied(name, bias, F32)
     addend = None if bias is None else bias.view
     with scheduled(name, [x, w] if bias is None else [x, w, bias], result) as tile:
         gemm(
