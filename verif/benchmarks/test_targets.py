@@ -25,6 +25,14 @@ def test_job_is_right_and_meets_its_target(job):
     assert record["score"] >= job.target, record
 
 
+def test_the_ragged_product_gets_no_slower():
+    """It misses its target: docs/performance.md says why."""
+    (job,) = (job for job in GROUPS["kernels"] if job.name in NOT_YET_MET)
+    record = runner.measure(job, TILE)
+    assert record["ok"], record
+    assert record["cycles"] <= 7300
+
+
 @pytest.mark.full
 def test_nvdla_needs_more_cycles():
     records = [runner.measure(job, TILE) for job in GROUPS["nvdla"]]

@@ -10,8 +10,9 @@ from ..vector import Kernel
 from ..view import View
 from .operands import buffer_like, distinct, fetch, merge_axes
 from .patches import Patches
+from .ramp import for_short_product
 from .slabs import Factor, Slabs
-from .tiling import MX_BLOCK, choose_tiling
+from .tiling import MX_BLOCK, Tiling, choose_tiling
 
 LAST_ROWS = 16
 """The last block leaves in slices of so many rows, so that the vector unit and DMA work side by side."""
@@ -29,7 +30,11 @@ def gemm(tile: Workspace, out: View, x: View, w: View, bias: View | None, epilog
         tile.prepare(epilogue)
     batch = out.shape[:-2]
     first = (0,) * len(batch)
-    job = _Product(tile, x.pick(first), w.pick(first), out, epilogue)
+    operands = x.pick(first), w.pick(first)
+    tiling = choose_tiling(tile.config, *operands, out.format)
+    if all(size == 1 for size in batch):
+        tiling = for_short_product(tile.config, tiling, *operands, out.format)
+    job = _Product(tile, tiling, epilogue)
     for index in product(*map(range, batch)):
         last = all(i == size - 1 for i, size in zip(index, batch, strict=True))
         job.multiply(out.pick(index), x.pick(index), w.pick(index), bias and bias.pick(index), last)
@@ -44,7 +49,8 @@ def convolve(
     if epilogue is not None:
         tile.prepare(epilogue)
     images, *shape = out.shape
-    job = _Product(tile, w, View.dense(0, (shape[1], w.shape[1]), windows.format), out, epilogue)
+    columns = View.dense(0, (shape[1], w.shape[1]), windows.format)
+    job = _Product(tile, choose_tiling(tile.config, w, columns, out.format), epilogue)
     for image in range(images):
         patches = Patches.of(windows.pick((image,)))
         job.multiply(
@@ -71,9 +77,8 @@ def _fold_batch(out: View, x: View, w: View, bias: View | None) -> tuple[View, V
 
 
 class _Product:
-    def __init__(self, tile: Workspace, x: View, w: View, out: View, epilogue: Kernel | None) -> None:
-        self.tile, self.epilogue = tile, epilogue
-        self.tiling = choose_tiling(tile.config, x, w, out.format)
+    def __init__(self, tile: Workspace, tiling: Tiling, epilogue: Kernel | None) -> None:
+        self.tile, self.tiling, self.epilogue = tile, tiling, epilogue
         self.slabs = Slabs(tile, self.tiling.budget)
         self.piece = self.tiling.first_piece
 

@@ -47,7 +47,7 @@ def choose_tiling(config: Config, x: View, w: View, result: Format) -> Tiling:
     sram = config.sram_bytes
     narrowest = max(NARROWEST, result.block)
     m, n = largest_block(config, rows, cols, elements=sram // 8 // 4)
-    m, n = _even(rows, m, 1), _even(cols, n, narrowest)
+    m, n = even(rows, m, 1), even(cols, n, narrowest)
     step = max(MX_BLOCK, RUN * config.tensor_rows)
     x_row, w_row = x.format.row_bytes(depth), w.format.row_bytes(depth)
 
@@ -65,7 +65,7 @@ def choose_tiling(config: Config, x: View, w: View, result: Format) -> Tiling:
     else:
         step_bytes = max(m * x.format.row_bytes(step), n * w.format.row_bytes(step))
         # The smallest SRAM may not hold a full step of the deepest array.
-        k = _even(depth, slab_bytes // step_bytes * step, step) if step_bytes <= slab_bytes else MX_BLOCK
+        k = even(depth, slab_bytes // step_bytes * step, step) if step_bytes <= slab_bytes else MX_BLOCK
 
     budget = sram // 2 if skinny else sram * 5 // 8
     xs, ws = (-(-rows // m), m * x_row), (-(-cols // n), n * w_row)
@@ -75,7 +75,7 @@ def choose_tiling(config: Config, x: View, w: View, result: Format) -> Tiling:
     return Tiling(m, n, k, k if skinny else step, x_resident, x_panel if x_resident else w_panel, budget)
 
 
-def _even(total: int, most: int, multiple: int) -> int:
+def even(total: int, most: int, multiple: int) -> int:
     """The smallest size that cuts `total` into no more parts than `most` does, so that none is a sliver."""
     parts = -(-total // most)
     return min(total, most, round_up(-(-total // parts), multiple))
@@ -90,6 +90,6 @@ def _whole_rows(rows: int, row_bytes: int, limit: int, fewest: int) -> int:
 def _residency(resident: tuple[int, int], streamed: tuple[int, int], budget: int) -> tuple[int, int]:
     """The bytes read, and the blocks in a panel. Each operand is a number of blocks and the bytes of one."""
     (held, held_bytes), (passing, passing_bytes) = resident, streamed
-    panel = _even(held, max(1, (budget - passing_bytes) // max(held_bytes, 1)), 1)
+    panel = even(held, max(1, (budget - passing_bytes) // max(held_bytes, 1)), 1)
     reread = max(0, held_bytes - budget) * (passing - 1)
     return held * (held_bytes + reread) + -(-held // panel) * passing * passing_bytes, panel
