@@ -88,7 +88,7 @@ def _compile(job: Job, objects: Path, word_bytes: int, waves: bool, tools: Veril
     options = [*_VERILATOR_OPTIONS, f"-GWORD_BYTES={word_bytes}", *["--trace-fst"] * waves]
     job.run(
         "Running Verilator",
-        [tools.executable, *options, "-Mdir", "obj", "obj/top.sv", "minimaia.v"],
+        [tools.executable, *options, "-Mdir", "obj", "obj/speed.vlt", "obj/top.sv", "minimaia.v"],
         share=0.15,
     )
     root = subprocess.check_output([tools.executable, "--getenv", "VERILATOR_ROOT"], text=True)
