@@ -55,7 +55,9 @@ class ModuleWriter:
     def _ports(self, *, is_top: bool) -> Iterator[Port]:
         if is_top:
             for name, (nets, flow) in self._module.ports.items():
-                yield from [Port(name, tuple(nets), flow.name == "Input")] * bool(nets)
+                if nets:
+                    self._names.reserve(name)
+                    yield Port(name, tuple(nets), flow.name == "Input")
             return
         # Names and order must come from the module alone, or its instances would differ.
         places = {

@@ -23,6 +23,9 @@ class Names:
         self._taken[name] = 1
         return name
 
+    def reserve(self, name: str) -> None:
+        self._taken[name] = 1
+
     def bind(self, nets: Nets, name: str) -> None:
         self._homes |= {net: (name, bit, len(nets)) for bit, net in enumerate(nets)}
 
