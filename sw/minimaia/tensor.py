@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from minimaia_hw.spec.errors import ShapeError
 from minimaia_hw.spec.formats import Format
 
 from .driver.convert import from_bytes
@@ -43,6 +44,9 @@ class Tensor:
         if copy is False:
             raise ValueError("a tensor is in device memory, so numpy can only copy it")
         return np.asarray(self.numpy(), dtype)
+
+    def __bool__(self) -> bool:
+        raise ShapeError("a tensor has no truth value: test its numpy() instead")
 
     def __repr__(self) -> str:
         return f"Tensor(shape={self.shape}, format={self.format!r})"

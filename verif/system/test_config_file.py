@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import minimaia as mm
@@ -72,3 +73,7 @@ def test_what_is_no_configuration(tmp_path):
     ):
         with pytest.raises(mm.ConfigError, match=message):
             mm.Device(config)
+
+
+def test_numpy_integers_are_sizes_too():
+    assert mm.Config(memory_mib=np.int32(4096)).memory_bytes == 2**32

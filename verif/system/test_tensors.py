@@ -161,3 +161,8 @@ def test_an_array_too_large_for_the_device_is_refused_before_it_is_converted(mod
 def test_numpy_cannot_share_a_tensor(model):
     with pytest.raises(ValueError, match="only copy"):
         np.asarray(model.tensor([1]), copy=False)
+
+
+def test_a_tensor_has_no_truth_value():
+    with mm.Device(backend="model") as dev, pytest.raises(mm.ShapeError, match="truth value"):
+        bool(dev.tensor(0.0))

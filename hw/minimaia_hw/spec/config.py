@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from numbers import Integral
 
 from .errors import ConfigError
 
@@ -56,8 +57,9 @@ class Config:
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             value = getattr(self, name)
-            if type(value) is not int or value not in choices:
+            if isinstance(value, bool) or not isinstance(value, Integral) or value not in choices:
                 raise ConfigError(f"{name.replace('_', '.', 1)} must be {_describe(choices)}, not {value!r}")
+            object.__setattr__(self, name, int(value))  # A numpy integer would overflow in the sizes below.
         if self.sram_ecc is not False:
             raise ConfigError(f"sram.ecc must be false, not {self.sram_ecc!r}: this release has no ECC")
 

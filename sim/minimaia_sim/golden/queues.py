@@ -95,7 +95,6 @@ class CommandQueue:
         require(all(wait.mode in (WaitMode.CONSUME, WaitMode.REACH) for wait in waits))
         require(len({wait.semaphore for wait in waits}) == len(waits))
         require(all(signal.nodes == signal.chip == 0 for signal in header.signals))
-        self.tile.check(self.engine, body)
         return Command(body, waits, tuple(s for s in header.signals if s.amount), bool(header.overlap))
 
     @property
@@ -114,6 +113,7 @@ class CommandQueue:
         for wait in command.waits:
             if wait.mode == WaitMode.CONSUME:
                 self.tile.semaphores[wait.semaphore] -= wait.amount
+        self.tile.check(self.engine, command.body)  # The engine sees a body only after its waits.
         self.running = self.tile.run(self.engine, command.body)
         return self.running
 
