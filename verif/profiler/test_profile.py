@@ -113,6 +113,15 @@ def test_ops_are_summed_by_line(dev):
     assert 0.9 * profile.cycles < cycles < profile.cycles
 
 
+def test_an_op_with_control_characters_in_its_name_keeps_to_its_row(dev):
+    x = dev.tensor(np.ones((4, 4)), "bf16")
+    with dev.profile() as profile:
+        exec(compile("mm.ops.add(x, x)", "a\nb\x1b.py", "exec"), {"mm": mm, "x": x})
+    headings, row = profile.summary().split("\n\n")[-1].split("\n")
+    assert row.startswith("add at a\\nb\\x1b.py:1 ")
+    assert len(row) == len(headings)
+
+
 def test_an_exception_passes_through_and_queued_work_survives_it(dev):
     with pytest.raises(KeyError), dev.profile() as profile:
         mm.ops.relu(ones(dev, 8)).numpy()

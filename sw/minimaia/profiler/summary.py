@@ -18,11 +18,16 @@ def summary(recording: Recording) -> str:
         parts.append(align([["engine", *CAUSES], *engines]))
     headings, *rows = operation_table(recording)
     if rows:
-        parts.append(align([headings, *rows[:LISTED_OPERATIONS]]))
+        listed = ([_printable(op), *cells] for op, *cells in rows[:LISTED_OPERATIONS])
+        parts.append(align([headings, *listed]))
     if len(rows) > LISTED_OPERATIONS:
         parts[-1] += f"\nand {len(rows) - LISTED_OPERATIONS:,} more, in the report"
-    # A name from the user's script may hold anything, and must not steer a terminal.
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in "\n\n".join(parts))
+    return "\n".join(map(_printable, "\n\n".join(parts).split("\n")))
+
+
+def _printable(text: str) -> str:
+    """A name from the user's script may hold anything, and must not steer a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def totals(recording: Recording) -> str:
