@@ -1,6 +1,9 @@
 """`minimaia bench`: its sums, its checks and its output."""
 
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +70,18 @@ def test_a_run_reports_its_counters_and_keeps_its_json(bench):
     assert (trace["cycles"], trace["config"]["memory_latency"]) == (small["cycles"], 32)
 
 
+def test_a_reader_that_has_gone_does_not_cost_the_json(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    arguments = ["bench", "nvdla-32x32x32", "-o", "out.json", "--profile", "p"]
+    with os.fdopen(writer, "wb") as pipe:
+        command = [sys.executable, "-u", "-m", "minimaia", *arguments]
+        child = subprocess.run(command, cwd=tmp_path, stdout=pipe, stderr=subprocess.PIPE, text=True)
+    assert child.returncode == 1
+    assert "Broken pipe" not in child.stderr
+    assert json.loads((tmp_path / "out.json").read_text())["ok"]
+
+
 def test_other_configurations_have_no_targets_or_peers(capsys):
     assert main(["bench", "gemm-100x70x130", "--config", "fpga"]) == 0
     out, err = capsys.readouterr()
@@ -83,7 +98,8 @@ def test_every_kernel_is_within_its_bound_on_the_model(bench):
 
 def test_a_result_that_differs_from_the_model_fails(bench, monkeypatch):
     monkeypatch.setattr(tensor, "_KEPT_BITS", 8)
-    (job,) = bench("nvdla-32x32x32", code=1)["jobs"]
+    (job,) = bench("nvdla-32x32x32", "-o", "out.json", code=1)["jobs"]
+    assert json.loads(Path("out.json").read_text())["ok"] is False
     assert (job["equals_model"], job["ok"]) == (False, False)
     assert job["error_over_bound"] <= 1
 
@@ -104,6 +120,9 @@ def test_a_nan_is_never_within_a_bound():
         (["--seed", "-1"], 2, "0 or more"),
         (["simulator", "--backend", "model"], 2, "leave out --backend model"),
         (["--backend", "model", "--profile", "p"], 2, "needs the 'rtl' backend"),
+        (["sim-model", "--profile", "p"], 2, "have no profile"),
+        (["--list", "-o", "out.json"], 2, "--list runs nothing"),
+        (["--list", "--profile", "p"], 2, "--list runs nothing"),
         (["-o", "nowhere/out.json"], 2, "cannot write nowhere/out.json"),
         (["sim-instructions"], 1, "needs valgrind"),
     ],

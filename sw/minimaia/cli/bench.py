@@ -55,6 +55,8 @@ def run(args: argparse.Namespace) -> bool:
         raise ConfigError(f"--seed must be 0 or more, not {args.seed}")
     plan = _select(args.jobs or (["all"] if args.list else DEFAULT), args.seed)
     if args.list:
+        if args.output or args.profile:
+            raise ConfigError("--list runs nothing, so it has nothing for -o or --profile to write")
         listed = [{"name": job.name, "group": group} for group, job in plan]
         table = align([["job", "group"], *(list(job.values()) for job in listed)])
         print(json.dumps({"version": JSON_VERSION, "jobs": listed}, indent=2) if args.json else table)
@@ -65,6 +67,8 @@ def run(args: argparse.Namespace) -> bool:
                 raise ConfigError(f"{job.name} measures the RTL's simulator: leave out --backend model")
             if job.name in args.jobs and (obstacle := job.obstacle()):
                 raise ToolchainError(obstacle)
+    if args.profile and all(isinstance(job, Benchmark) for _, job in plan):
+        raise ConfigError("the simulator's benchmarks have no profile: leave out --profile, or name a kernel")
     check_profile(args)
 
     with ExitStack() as stack:

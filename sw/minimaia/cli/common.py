@@ -47,7 +47,9 @@ def profiled(dev: Device, directory: Path | None, *, as_json: bool) -> Iterator[
     def publish(profile: Profile) -> None:
         profile.save(directory)
         written = f"Open {directory / REPORT} in a browser, or {directory / TRACE} in Perfetto."
-        print(f"{profile.summary()}\n\n{written}\n", file=sys.stderr if as_json else sys.stdout)
+        # A reader that has gone must not cost the run its file of -o. The last print finds it again.
+        with suppress(BrokenPipeError):
+            print(f"{profile.summary()}\n\n{written}\n", file=sys.stderr if as_json else sys.stdout)
 
     profile = None
     try:
