@@ -112,7 +112,7 @@ def _largest(parts: list[Tensor], result: Tensor | None = None) -> Tensor:
     while len(parts) > most:
         parts = [_largest(parts[:most]), *parts[most:]]
     format = parts[0].view.format
-    result = result or empty(parts[0].runtime, parts[0].shape, format)
+    result = empty(parts[0].runtime, parts[0].shape, format) if result is None else result
     kernel = kernel_for(lambda *values: reduce(vector.maximum, values), [format] * len(parts))
     with scheduled("max_pool2d", parts, result) as tile:
         map_elements(tile, kernel, [result.view], [part.view for part in parts])
