@@ -51,7 +51,8 @@ class RandomLogic(wiring.Component):
             *3 * [lambda: pick(BINARY)(a, pick([b, b, -3, 5]))],
             lambda: getattr(a, pick(UNARY))(),
             lambda: pick([operator.lshift, operator.rshift])(a, small),
-            lambda: pick([a.bit_select, a.word_select])(small, pick([1, 3, 4])),
+            # Past the end, Amaranth's simulator extends rightly only a value that arithmetic has normalised.
+            lambda: pick([(a + 0).bit_select, (a + 0).word_select])(small, pick([1, 3, 4])),
             lambda: Mux(small, a, b),
             lambda: Array([a, b, 7])[small].as_value(),
             lambda: Cat(a[len(a) // 2 :], 1, b),

@@ -22,8 +22,8 @@ class Expression:
 
     @property
     def can_nest(self) -> bool:
-        """Not an operand that must have a name, nor a shift whose sign an outer operator would undo."""
-        return self.template != "{}" and ">>>" not in self.template
+        """Not an operand that must have a name, nor anything signed: signs leak between nested operators."""
+        return self.template != "{}" and "$signed" not in self.template
 
     def render(self, spell: Callable[[Nets], str]) -> str:
         return self.template.format(*map(spell, self.operands))
