@@ -5,7 +5,7 @@ with nothing beside it. A rough timeline weighs the two. It only picks a tiling:
 """
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import product
 
 from minimaia_hw.spec.commands import MAX_BLOCK
@@ -45,7 +45,8 @@ def _quickest(config: Config, tiling: Tiling, x: View, w: View, result: Format) 
 
 
 def _panel_steps(m: int, n: int) -> int:
-    return next(steps for steps in (8, 4, 2) if steps * max(m, n) <= 2 * MAX_BLOCK)
+    rows = max(m, n)
+    return 8 if rows <= MAX_BLOCK // 4 else 4 if rows <= MAX_BLOCK // 2 else 2
 
 
 def _estimate(config: Config, tiling: Tiling, x: View, w: View, result: Format) -> float:
@@ -53,13 +54,17 @@ def _estimate(config: Config, tiling: Tiling, x: View, w: View, result: Format) 
     word, step = config.word_bytes, RUN * config.tensor_rows
     word_cycles = word / min(config.memory_bytes_per_cycle, word)
 
-    def transfer(count: int, size: int, stride: int) -> float:
-        """Rows that neither abut nor start on a word waste most of one each."""
+    @cache
+    def transfer(which: int, elements: int) -> float:
+        """Cycles for part of a row of x, w or the result. One that neither abuts nor aligns wastes a word."""
+        format = (x.format, w.format, result)[which]
+        size, stride = format.row_bytes(elements), (x.strides[0], w.strides[0], result.row_bytes(cols))[which]
         words = size / word if stride == size else -(-size // word) + (0.75 if stride % word else 0)
-        return count * words * word_cycles
+        return words * word_cycles
 
-    def reads(format: Format, elements: int) -> int:
-        whole, rest = divmod(elements, step)
+    @cache
+    def reads(which: int, elements: int) -> int:
+        format, (whole, rest) = (x.format, w.format)[which], divmod(elements, step)
         return whole * -(-format.row_bytes(step) // word) + -(-format.row_bytes(rest) // word)
 
     # When memory, the operand reader and the array finish what they have had so far. With two panels,
@@ -70,21 +75,20 @@ def _estimate(config: Config, tiling: Tiling, x: View, w: View, result: Format) 
     piece = tiling.first_piece
     for row, col, *_ in tiling.blocks(rows, cols):
         m, n = min(tiling.m, rows - row), min(tiling.n, cols - col)
-        operands = {(0, row): (x, m), (1, col): (w, n)}
+        new_x, new_w = m * ((0, row) not in held), n * ((1, col) not in held)
         panel = step * _panel_steps(m, n)
         for start in range(0, depth, piece):
             width = min(piece, depth - start)
-            for view, count in (operand for key, operand in operands.items() if key not in held):
-                loaded += transfer(count, view.format.row_bytes(width), view.strides[0])
+            loaded += new_x * transfer(0, width) + new_w * transfer(1, width)
             for at in range(0, width, panel):
                 live = min(panel, width - at)
                 read = max(read, loaded, summed_before) + PANEL_CYCLES
-                read += sum(count * reads(view.format, live) for view, count in operands.values())
+                read += m * reads(0, live) + n * reads(1, live)
                 sums = -(-live // step) * -(-n // config.tensor_cols) * max(m, config.tensor_cols)
                 summed_before, summed = summed, max(summed, read) + sums
-        held |= operands.keys()
+        held |= {(0, row), (1, col)}
         piece = min(2 * piece, depth)
-        stores.append((summed, transfer(m, result.row_bytes(n), result.row_bytes(cols))))
+        stores.append((summed, m * transfer(2, n)))
 
     finished = loaded
     for ready, cycles in stores:
