@@ -20,7 +20,7 @@ from .cache import Entry
 _SLICE = 1024
 """Cycles between two chances for Python to see Ctrl-C."""
 _OUT_OF_MEMORY = -2
-_EVENT = struct.Struct("3Q")
+_EVENT = struct.Struct("Q16s16s")
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "mm_error": (c_char_p,),
     "mm_open": (c_int64, c_void_p, c_uint64, c_int, c_int, c_int, c_char_p),
@@ -111,7 +111,10 @@ class RtlBackend:
             handle, library = self._open_handle(), self._library
             events = ctypes.string_at(library.mm_events(handle), library.mm_event_count(handle) * _EVENT.size)
             library.mm_trace(handle, on)
-        return _EVENT.iter_unpack(events)
+        return (
+            (cycle, int.from_bytes(started, "little"), int.from_bytes(completed, "little"))
+            for cycle, started, completed in _EVENT.iter_unpack(events)
+        )
 
     def inject_bus_fault(self, start: int, size: int, kind: Literal["slverr", "silent"]) -> None:
         """Fail every burst that touches `size` bytes from `start`.

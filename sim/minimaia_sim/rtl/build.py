@@ -53,7 +53,7 @@ def chip(config: Config) -> Design:
 def simulator(design: Design, *, waves: bool) -> Entry:
     """The cache entry that holds `LIBRARY` for `design`, built now if there is none."""
     tools = verilator()
-    key = _key(design, waves, tools)
+    key, cache = _key(design, waves, tools), Cache(cache_directory() / "builds", limit=CACHE_BYTES)
 
     def make(directory: Path) -> None:
         title = f"Building the simulator{' with waves' * waves}, once for this configuration"
@@ -63,10 +63,18 @@ def simulator(design: Design, *, waves: bool) -> Entry:
             shutil.copytree(_HARNESS, directory / "obj")
             if _key(design, waves, tools) != key:
                 raise ToolchainError("the hardware's sources changed during the build. Run it again")
-            _compile(job, directory / "obj", design.word_bytes, waves, tools)
+
+            def compile_into(shared: Path) -> None:
+                _compile(job, directory / "obj", design.word_bytes, waves, tools)
+                shutil.move(directory / LIBRARY, shared)
+
+            # Most edits to the sources leave this configuration's Verilog as it was.
+            verilog = design._replace(sources=(directory / "minimaia.v",), generator=())
+            with cache.get(f"compiled-{_key(verilog, waves, tools)}", compile_into) as shared:
+                shutil.copy(shared.path / LIBRARY, directory)
         shutil.rmtree(directory / "obj")
 
-    return Cache(cache_directory() / "builds", limit=CACHE_BYTES).get(key, make)
+    return cache.get(key, make)
 
 
 def _key(design: Design, waves: bool, tools: Verilator) -> str:

@@ -43,7 +43,8 @@ struct Context : VerilatedContext {
 
 // A cycle in which commands start or complete, with a bit for each queue.
 struct Event {
-    uint64_t cycle, started, completed;
+    uint64_t cycle;
+    VlWide<4> started, completed;
 };
 
 class Simulation {
@@ -124,7 +125,7 @@ private:
         drive(memory.outputs());
         clock();
         ++cycles;
-        if (tracing && (top_.trace_started || top_.trace_completed))
+        if (tracing && (VL_REDOR_W(4, top_.trace_started) || VL_REDOR_W(4, top_.trace_completed)))
             events.push_back({top_.trace_cycle, top_.trace_started, top_.trace_completed});
     }
 

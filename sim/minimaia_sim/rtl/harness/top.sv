@@ -10,7 +10,7 @@ module top #(
     input rst,
     output irq,
     output [47:0] trace_cycle,
-    output [3:0] trace_started, trace_completed,
+    output [127:0] trace_started, trace_completed,  // The chip's are narrower: a bit for each queue.
 
     input [16:0] s_axil_awaddr, s_axil_araddr,
     input [31:0] s_axil_wdata,
@@ -54,6 +54,8 @@ module top #(
 
     minimaia chip (
         .rst(rst_q),
+        .trace_started(trace_started),
+        .trace_completed(trace_completed),
         .s_axil_awaddr(s_axil_awaddr_q),
         .s_axil_awvalid(s_axil_awvalid_q),
         .s_axil_wdata(s_axil_wdata_q),
