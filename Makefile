@@ -12,7 +12,7 @@ export CONFIG BLOCK WAVES SEED
 
 BLOCKS := $(sort $(patsubst verif/benches/test_%.py,%,$(wildcard verif/benches/test_*.py)))
 
-.PHONY: help demo test test-full lint sim bench performance verilog reference setup clean
+.PHONY: help demo test test-full lint sim formal fpga bench performance verilog reference setup clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -24,7 +24,7 @@ demo: .venv/.core ## Run a transformer feed-forward block on the RTL, and check 
 test: lint ## Lint, types, import rules, benches and system tests
 	$(BIN)/pytest -n 2 -m "not full"
 
-test-full: setup lint ## The same, and the long tests
+test-full: lint ## The same, and the long tests
 	$(BIN)/pytest -n 2
 
 lint: .venv/.test ## Only lint, types and import rules
@@ -37,6 +37,12 @@ sim: .venv/.test ## The cocotb benches. BLOCK=dma picks one, WAVES=1 dumps FST, 
 	@set -- verif/benches/test_"$$BLOCK"*.py; \
 	if [ ! -e "$$1" ]; then printf 'No bench for BLOCK=%s. Choose from: %s\n' "$$BLOCK" "$(BLOCKS)" >&2; exit 2; fi; \
 	$(BIN)/pytest -n 2 "$$@"
+
+formal: .venv/.test ## The formal proofs
+	$(BIN)/pytest -n 2 verif/formal
+
+fpga: .venv/.fpga ## Build the ULX3S bitstream in build/fpga/
+	@$(BIN)/python -m minimaia.fpga build/fpga
 
 bench: .venv/.test ## Every benchmark, checked, for CONFIG. It takes about ten minutes, and keeps JSON in build/
 	@mkdir -p build
@@ -52,7 +58,7 @@ verilog: .venv/.core ## Write build/verilog/ for CONFIG, a preset or a TOML file
 reference: .venv/.core ## Write docs/reference.md from the spec
 	$(BIN)/python -m verif.docs.reference
 
-setup: .venv/.all ## Make .venv, with the project and every extra
+setup: .venv/.test ## Make .venv, with the project and every extra
 
 clean: ## Remove .venv and all that was built in this checkout
 	rm -rf .venv build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache .import_linter_cache
@@ -65,9 +71,9 @@ $(BIN)/pip:
 		echo "minimaia needs Python 3.11 or newer, not $$("$(PYTHON)" -V 2>&1). Name one: make PYTHON=python3.11 ..." >&2; exit 2; }
 	@"$(PYTHON)" -m venv .venv
 
-.venv/.test: EXTRAS := [test,models]
-.venv/.all: EXTRAS := [test,models,fpga]
-.venv/.core .venv/.test .venv/.all: pyproject.toml | $(BIN)/pip
+.venv/.fpga: EXTRAS := [fpga]
+.venv/.test: EXTRAS := [test,models,fpga,formal,torch]
+.venv/.core .venv/.fpga .venv/.test: pyproject.toml | $(BIN)/pip
 	@echo "Installing minimaia$(EXTRAS) into .venv" >&2
 	@$(BIN)/python -m pip install --disable-pip-version-check --editable ".$(EXTRAS)" >&2
-	@touch .venv/.core $(if $(EXTRAS),.venv/.test) $@
+	@touch .venv/.core $@
