@@ -5,6 +5,7 @@ import json
 import os
 import random
 import warnings
+from pathlib import Path
 
 import cocotb
 import numpy as np
@@ -14,11 +15,13 @@ from cocotb.triggers import ClockCycles, Event
 
 from minimaia_hw.spec.config import PRESETS
 
+from . import coverage
 from .ports import ports_of
 
 DESIGN = "MINIMAIA_BENCH_DESIGN"
 """The environment variable that tells the simulator's Python what it is simulating."""
 _MOST_CYCLES = 1_000_000
+_LONGEST_STANDSTILL = 5000
 
 
 class Bench:
@@ -31,9 +34,8 @@ class Bench:
         module, preset, self.options = json.loads(os.environ[DESIGN])
         self.dut, self.config = dut, PRESETS[preset]
         warnings.simplefilter("ignore", UnusedElaboratable)
-        self.ports = ports_of(
-            dut, importlib.import_module(module).design(self.config, **self.options).signature
-        )
+        self._module = importlib.import_module(module)
+        self.ports = ports_of(dut, self._module.design(self.config, **self.options).signature)
         self.rng = np.random.default_rng(cocotb.RANDOM_SEED)
         self.random = random.Random(cocotb.RANDOM_SEED)
         self.cycle = 0
@@ -53,17 +55,25 @@ class Bench:
 
         self.spawn(agent())
 
-    async def until(self, condition, what, limit=10_000):
-        """Wait for at least a cycle, and at most `limit`. `what` is text, or a function that gives it."""
+    async def until(self, condition, what, limit=10_000, progress=None):
+        """Wait for at least a cycle, and at most `limit`. `what` is text, or a function that gives it.
+
+        A hang shows sooner with `progress`, a function whose result must keep changing.
+        """
         met = Event()
 
         def watch():
-            for _ in range(limit):
+            before = None
+            for waited in range(1, limit + 1):
                 yield
                 if condition():
                     met.set()
                     return
-            raise AssertionError(f"waited {limit} cycles for {what() if callable(what) else what}")
+                if progress and waited % _LONGEST_STANDSTILL == 1:
+                    if (now := progress()) == before:
+                        break
+                    before = now
+            raise AssertionError(f"waited {waited} cycles for {what() if callable(what) else what}")
 
         self.spawn(watch())
         await met.wait()
@@ -82,12 +92,15 @@ class Bench:
 
     async def _step_agents(self):
         edge = self.dut.clk.rising_edge
-        while self.cycle < _MOST_CYCLES:
-            await edge
-            self.cycle += 1
-            for agent in self._agents.copy():
-                if next(agent, agent) is agent:
-                    self._agents.remove(agent)
+        try:
+            while self.cycle < _MOST_CYCLES:
+                await edge
+                self.cycle += 1
+                for agent in self._agents.copy():
+                    if next(agent, agent) is agent:
+                        self._agents.remove(agent)
+        finally:  # The end of the test cancels this task.
+            coverage.save(self._module, self, Path(coverage.REPORT))
         raise AssertionError(f"the test has not ended after {_MOST_CYCLES} cycles")
 
 

@@ -9,18 +9,21 @@ from cocotb_tools.runner import get_runner
 
 from verif.conftest import SEED
 
-from . import build
+from . import build, coverage
 from .bench import DESIGN
 
+# Registers and RAMs power up with random bits, so that a missing reset shows.
+RANDOM_POWER_ON = ("+verilator+rand+reset+2", f"+verilator+seed+{int(SEED) % (2**31 - 1) + 1}")
 
-def run_tests(runner, module, preset, options, directory, **arguments):
-    """Fail unless `runner`, whose simulator is built, passes every cocotb test of `module`."""
-    __tracebackhide__ = True
+
+def failures_of(runner, module, preset, options, directory, environment=(), **arguments):
+    """Run the cocotb tests of `module`. Returns a line for each that fails, or None if the simulator died."""
     results = directory / "results.xml"
     environment = {
         DESIGN: json.dumps([module.__name__, preset, options]),
         "COCOTB_REWRITE_ASSERTION_FILES": "verif/*.py",
         "OPENBLAS_NUM_THREADS": "1",
+        **dict(environment),
     }
     crashed = False
     try:
@@ -34,7 +37,7 @@ def run_tests(runner, module, preset, options, directory, **arguments):
             results_xml=str(results),
             **arguments,
         )
-    except SystemExit:
+    except (SystemExit, RuntimeError):
         crashed = True
     cases = list(ElementTree.parse(results).iter("testcase")) if results.exists() else []
     failures = [
@@ -43,8 +46,19 @@ def run_tests(runner, module, preset, options, directory, **arguments):
         for outcome in case
         if outcome.tag in ("failure", "error")
     ]
-    if crashed or failures or not cases:
-        report = "\n".join(failures) or "the simulator did not finish the tests"
+    return failures or (None if crashed or not cases else [])
+
+
+def run_tests(runner, module, preset, options, directory, **arguments):
+    """Fail unless `runner`, whose simulator is built, passes every test of `module` and fills every bin."""
+    __tracebackhide__ = True
+    failures = failures_of(runner, module, preset, options, directory, **arguments)
+    if failures is None:
+        failures = ["the simulator did not finish the tests"]
+    elif not failures and not os.environ.get("COCOTB_TEST_FILTER"):
+        failures = list(coverage.misses(module, directory / coverage.REPORT))
+    if failures:
+        report = "\n".join(failures)
         pytest.fail(f"{report}\nRepeat it with SEED={SEED}. The log below has the rest.", pytrace=False)
 
 
@@ -55,8 +69,7 @@ def run_in_verilator(module, preset, options, directory, waves):
         build.verilog(module.design, preset, options) as source,
         build.executable(source.path, waves=bool(waves)) as simulator,
     ):
-        # Registers and RAMs power up with random bits, so that a missing reset shows.
-        arguments = ["+verilator+rand+reset+2", f"+verilator+seed+{int(SEED) % (2**31 - 1) + 1}"]
+        arguments = [*RANDOM_POWER_ON]
         if waves:
             waves.parent.mkdir(parents=True, exist_ok=True)
             arguments += ["--trace", "--trace-file", os.fspath(waves)]

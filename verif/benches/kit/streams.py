@@ -5,6 +5,16 @@ from collections import deque
 import numpy as np
 
 
+def fires(port):
+    """Whether a beat moved at this edge."""
+    return bool(port.valid.bits() and port.ready.bits())
+
+
+def stalled(port):
+    """Whether a beat was offered at this edge, and not taken."""
+    return bool(port.valid.bits() and not port.ready.bits())
+
+
 class Source:
     """Offers the beats in `queue`, each until it is taken or the queue is cleared, with noise in between."""
 
@@ -56,7 +66,7 @@ class Sink:
         def what():
             return f"{count} beats on {self._port.valid.name}, not {len(self.beats)} to {self.beats[-1:]}"
 
-        await self._bench.until(lambda: len(self.beats) >= count, what, limit)
+        await self._bench.until(lambda: len(self.beats) >= count, what, limit, lambda: len(self.beats))
         taken, self.beats[:count] = self.beats[:count], []
         return taken
 
