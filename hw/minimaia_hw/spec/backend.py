@@ -1,6 +1,6 @@
 """All that the driver sees of a device."""
 
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 
 class Backend(Protocol):
@@ -21,3 +21,10 @@ class Backend(Protocol):
         """Let the device run until `irq` is high, or for about `cycles` cycles, whichever is first."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class FixedMemory(Protocol):
+    """A backend whose device memory has a size of its own, whatever the configuration asks for."""
+
+    fixed_memory_bytes: int

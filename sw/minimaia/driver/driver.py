@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NoReturn
 
-from minimaia_hw.spec.backend import Backend
+from minimaia_hw.spec.backend import Backend, FixedMemory
 from minimaia_hw.spec.commands import COMMAND_BYTES, Engine
 from minimaia_hw.spec.config import Config
 from minimaia_hw.spec.errors import DeadlockError, DeviceError, Error, RaceError
@@ -34,7 +34,10 @@ class Driver:
     def __init__(self, backend: Backend, config: Config) -> None:
         check_identity(backend, config)
         self.backend, self.config = backend, config
-        self.memory = Memory(config.memory_bytes)
+        if isinstance(backend, FixedMemory):
+            self.memory = Memory(backend.fixed_memory_bytes, advice="Drop tensors, or work on smaller parts")
+        else:
+            self.memory = Memory(config.memory_bytes)
         self.names = reports.Names()
         self.progress = Progress()
         self.observer: Observer | None = None
@@ -44,7 +47,7 @@ class Driver:
         """Whether Ctrl-C ended the last wait."""
 
         places = [(tile, engine) for tile in range(config.tiles) for engine in Engine]
-        slots = min(MAX_RING_SLOTS, config.memory_bytes // (RING_SHARE * COMMAND_BYTES * len(places)))
+        slots = min(MAX_RING_SLOTS, self.memory.size // (RING_SHARE * COMMAND_BYTES * len(places)))
         log2 = max(slots.bit_length() - 1, 2)
         self._rings = [self.memory.allocate(COMMAND_BYTES << log2) for _ in places]
         self.queues = [
@@ -154,7 +157,7 @@ class Driver:
             self.backend.wait(200)
         else:
             raise DeviceError("the device does not come out of reset")
-        write(Hub.MEMORY_PAGES.offset, self.config.memory_bytes // PAGE_BYTES)
+        write(Hub.MEMORY_PAGES.offset, self.memory.size // PAGE_BYTES)
         write(Hub.IRQ_ENABLE.offset, int(Status.IDLE | Status.STALLED | Status.FAULT))
         for queue in self.queues:
             queue.start()

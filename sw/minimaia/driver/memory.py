@@ -34,8 +34,8 @@ class Storage:
 
 
 class Memory:
-    def __init__(self, size: int) -> None:
-        self._size = size
+    def __init__(self, size: int, advice: str = "Drop tensors, or raise memory.mib") -> None:
+        self.size, self._advice = size, advice
         self._space = Allocator(size)
         self._dropped: list[tuple[int, int]] = []
         self._awaited: WeakSet[Storage] = WeakSet()
@@ -49,8 +49,8 @@ class Memory:
             address = self._take(size, high)
         if address is None:
             raise OutOfMemoryError(
-                f"{size:,} bytes do not fit device memory: of its {self._size:,}, the largest free range is "
-                f"{self._space.largest:,}. Drop tensors, or raise memory.mib"
+                f"{size:,} bytes do not fit device memory: of its {self.size:,}, the largest free range is "
+                f"{self._space.largest:,}. {self._advice}"
             )
         return Storage(address, size, self._dropped)
 
