@@ -43,7 +43,8 @@ class Device:
     """One accelerator and its memory. Use it from one thread at a time.
 
     `config` is a preset's name, the path of a TOML file or a `Config`. `backend` is "rtl", the simulated
-    hardware, or "model", which gives the same bits sooner but no cycles. `waves` names an FST file to write.
+    hardware; "model", which gives the same bits sooner but no cycles; or "serial", a board at `port`, whose
+    `baud` rate is 2,000,000 unless it was built for another. `waves` names an FST file to write.
     """
 
     def __init__(
@@ -52,9 +53,10 @@ class Device:
         backend: str | Backend = "rtl",
         *,
         waves: str | os.PathLike[str] | None = None,
+        port: str | os.PathLike[str] | None = None,
+        baud: int | None = None,
     ) -> None:
-        self.config = resolve_config(config)
-        opened = open_backend(backend, self.config, waves)
+        opened, self.config = open_backend(backend, resolve_config(config), waves, port, baud)
         try:
             self.runtime = Runtime(Driver(opened, self.config))
         except BaseException:

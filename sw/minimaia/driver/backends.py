@@ -1,28 +1,74 @@
 """Open a backend, and check that it is the device that the configuration describes."""
 
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from typing import NamedTuple
 
+from minimaia_hw.boards.protocol import DEFAULT_BAUD
 from minimaia_hw.spec import registers
 from minimaia_hw.spec.backend import Backend
 from minimaia_hw.spec.bitfields import unpack
-from minimaia_hw.spec.config import Config
+from minimaia_hw.spec.config import PRESETS, Config
 from minimaia_hw.spec.errors import ConfigError
 from minimaia_hw.spec.registers import Hub
 from minimaia_sim.golden import ModelBackend
 
+from .serial_backend import SerialBackend
 
-def open_backend(backend: str | Backend, config: Config, waves: str | os.PathLike[str] | None) -> Backend:
+
+class Board(NamedTuple):
+    config_name: str
+    config: Config
+    port: str
+    baud: int | None
+
+
+_stand_ins: list[Board] = []
+
+
+@contextmanager
+def rtl_replaced_by(board: Board) -> Iterator[None]:
+    """In this block, whoever asks for the RTL gets the board, and is told so."""
+    _stand_ins.append(board)
+    try:
+        yield
+    finally:
+        _stand_ins.pop()
+
+
+def open_backend(
+    backend: str | Backend,
+    config: Config,
+    waves: str | os.PathLike[str] | None,
+    port: str | os.PathLike[str] | None,
+    baud: int | None,
+) -> tuple[Backend, Config]:
+    """The configuration is the one that was asked for, unless a board stands in for the RTL."""
+    if backend not in ("rtl", "model", "serial") and not hasattr(backend, "read_register"):
+        raise ConfigError(f"the backend must be 'serial', 'rtl' or 'model', not {backend!r}")
+    if backend != "serial" and (port is not None or baud is not None):
+        raise ConfigError("only the 'serial' backend has a port and a baud rate")
+    if backend == "rtl" and _stand_ins:
+        backend, (name, config, port, baud) = "serial", _stand_ins[-1]
+        print(
+            f"minimaia: the board on {port}, with the configuration {name}, replaces the RTL", file=sys.stderr
+        )
+
     if backend == "rtl":
         from minimaia_sim.rtl import RtlBackend
 
-        return RtlBackend(config, waves=None if waves is None else Path(waves))
-    if backend != "model" and (isinstance(backend, str) or not hasattr(backend, "read_register")):
-        raise ConfigError(f"the backend must be 'rtl' or 'model', not {backend!r}")
+        return RtlBackend(config, waves=None if waves is None else Path(waves)), config
     if waves is not None:
         raise ConfigError("only the 'rtl' backend writes waves")
-    return ModelBackend(config) if isinstance(backend, str) else backend
+    if backend == "serial":
+        if port is None:
+            raise ConfigError("the 'serial' backend needs a port, such as /dev/ttyUSB0")
+        return SerialBackend(port, DEFAULT_BAUD if baud is None else baud), config
+    return ModelBackend(config) if isinstance(backend, str) else backend, config
 
 
 def check_identity(backend: Backend, config: Config) -> None:
@@ -38,4 +84,6 @@ def check_identity(backend: Backend, config: Config) -> None:
         if value != getattr(config, name)
     ]
     if wrong:
-        raise ConfigError(f"the device does not match the configuration: its {'; '.join(wrong)}")
+        presets = [name for name, sizes in PRESETS.items() if found.items() <= asdict(sizes).items()]
+        hint = f". It is the preset {presets[0]!r}" if presets else ""
+        raise ConfigError(f"the device does not match the configuration: its {'; '.join(wrong)}{hint}")

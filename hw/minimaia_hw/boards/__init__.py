@@ -1,0 +1,1 @@
+"""The chip on an FPGA board: block RAM as device memory, and a serial link to the host."""
