@@ -6,16 +6,24 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 
 from minimaia_hw.spec.errors import ConfigError, Error, OutOfMemoryError, ShapeError
 
 from ..files import FileError
-from . import bench, demo, doctor, matmul, verilog
+from . import bench, board, demo, doctor, matmul, synth, verilog
 
-COMMANDS = {"demo": demo, "matmul": matmul, "bench": bench, "verilog": verilog, "doctor": doctor}
+COMMANDS = {
+    "demo": demo,
+    "matmul": matmul,
+    "bench": bench,
+    "verilog": verilog,
+    "synth": synth,
+    "board": board,
+    "doctor": doctor,
+}
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
@@ -28,13 +36,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, module in COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
-        command.add_argument("--config", default="tile", help="a preset or a TOML file (default: tile)")
+        config = getattr(module, "DEFAULT_CONFIG", "tile")
+        command.add_argument("--config", default=config, help=f"a preset or a TOML file (default: {config})")
         command.add_argument("--json", action="store_true", help="print the result as JSON")
     args = parser.parse_args(argv)
+    return exit_status(COMMANDS[args.command].run, args)
 
+
+def exit_status(run: Callable[[argparse.Namespace], bool], args: argparse.Namespace) -> int:
+    """Run a command, and turn its errors into messages."""
     try:
         with _tidy_termination():
-            passed = COMMANDS[args.command].run(args)
+            passed = run(args)
         sys.stdout.flush()
     except Error as error:
         print(f"minimaia: {error}", file=sys.stderr)

@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from minimaia_hw.boards.protocol import DEFAULT_BAUD
 from minimaia_hw.spec.config import Config
 from minimaia_hw.spec.errors import ConfigError, Error
 
@@ -18,15 +19,29 @@ from ..files import make_directory
 from ..profiler.profile import NEEDS_RTL, REPORT, TRACE, Profile
 
 
-def add_backend_arguments(parser: argparse.ArgumentParser, *, waves: bool = True) -> None:
+def add_backend_arguments(
+    parser: argparse.ArgumentParser, *, waves: bool = True, serial: bool = False
+) -> None:
     parser.add_argument(
-        "--backend", choices=("rtl", "model"), default="rtl", help="model is faster, but counts no cycles"
+        "--backend",
+        choices=("rtl", "model", *["serial"] * serial),
+        default="rtl",
+        help="model is faster, but counts no cycles" + "; serial is a board at --port" * serial,
     )
+    if serial:
+        add_port_arguments(parser)
     parser.add_argument(
         "--profile", metavar="DIR", type=Path, help="name the bottleneck, and write a trace and a report here"
     )
     if waves:
         parser.add_argument("--waves", metavar="FILE", help="write the RTL's waveforms to this FST file")
+
+
+def add_port_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--port", help="a board's serial port, such as /dev/ttyUSB0")
+    parser.add_argument(
+        "--baud", type=int, help=f"that its bitstream was built for (default: {DEFAULT_BAUD})"
+    )
 
 
 def check_profile(args: argparse.Namespace) -> None:

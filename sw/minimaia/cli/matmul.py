@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FORMAT",
         help="how the device stores A and B (default: bf16)",
     )
-    add_backend_arguments(parser)
+    add_backend_arguments(parser, serial=True)
 
 
 def run(args: argparse.Namespace) -> bool:
@@ -47,7 +47,10 @@ def run(args: argparse.Namespace) -> bool:
         raise ShapeError(f"{error}{advice}") from None
     check_profile(args)
 
-    with replacing(args.output) as file, Device(config, args.backend, waves=args.waves) as dev:
+    with (
+        replacing(args.output) as file,
+        Device(config, args.backend, waves=args.waves, port=args.port, baud=args.baud) as dev,
+    ):
         with busy("converting"):
             left, right = dev.tensor(a, args.format), dev.tensor(b, args.format)
         before = dev.counters()

@@ -1,0 +1,68 @@
+"""Run a script on an FPGA board, check a board, or simulate one."""
+
+import argparse
+import runpy
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from minimaia_hw.spec.errors import ConfigError
+
+from ..config_file import resolve_config
+from ..device import Device
+from ..driver.backends import Board, rtl_replaced_by
+from ..files import FileError
+from .common import add_port_arguments, show
+
+DEFAULT_CONFIG = "fpga"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_port_arguments(parser)
+    parser.add_argument(
+        "--simulate", action="store_true", help="in place of --port: the board's Verilog, in Verilator"
+    )
+    parser.add_argument(
+        "script", metavar="SCRIPT", nargs="?", type=Path, help="where it opens the RTL, it gets the board"
+    )
+    parser.add_argument("arguments", metavar="...", nargs=argparse.REMAINDER, help="the script's arguments")
+
+
+def run(args: argparse.Namespace) -> bool:
+    config = resolve_config(args.config)
+    if args.simulate == (args.port is not None):
+        raise ConfigError("give either --port, such as /dev/ttyUSB0, or --simulate, before any script")
+    if args.script and not args.script.is_file():
+        raise FileError(f"cannot run {args.script}: there is no such file")
+
+    with ExitStack() as stack:
+        port = args.port
+        if args.simulate:
+            from minimaia_sim.rtl.board import SimulatedBoard
+
+            simulated = stack.enter_context(SimulatedBoard(config))
+            port = simulated.port
+        if args.script:
+            with rtl_replaced_by(Board(args.config, config, port, args.baud)):
+                _run_script(args.script, args.arguments)
+            return True
+
+        with Device(config, "serial", port=port, baud=args.baud) as dev:
+            size = dev.runtime.driver.memory.size
+        rows = {"port": port, "config": args.config, "memory": f"{size // 1024} KiB"}
+        show(args, {"port": port, "config": args.config, "memory_bytes": size}, rows)
+        if args.simulate:
+            sys.stdout.flush()
+            print("The simulated board runs until Ctrl-C", file=sys.stderr)
+            simulated.wait()
+    return not args.simulate
+
+
+def _run_script(script: Path, arguments: list[str]) -> None:
+    """As `python SCRIPT` would."""
+    before = sys.argv, sys.path
+    sys.argv, sys.path = [str(script), *arguments], [str(script.resolve().parent), *sys.path]
+    try:
+        runpy.run_path(str(script), run_name="__main__")
+    finally:
+        sys.argv, sys.path = before

@@ -1,0 +1,1 @@
+"""Synthesis, place-and-route and the bitstream, with Yosys and nextpnr. Internal."""
