@@ -1,0 +1,63 @@
+"""Which properties belong to which block, and how each is proved."""
+
+from amaranth.lib import data
+
+from minimaia_hw.hub.host_port import HostPort
+from minimaia_hw.hub.memory_port import MemoryPort
+from minimaia_hw.noc.interface import NetworkInterface
+from minimaia_hw.noc.router import Router
+from minimaia_hw.parts.arbiter import Merge, RoundRobin
+from minimaia_hw.parts.buffers import Fifo, Pending, Skid
+from minimaia_hw.sync.semaphores import Semaphores
+from verif.formal.kit.harness import Harness
+from verif.formal.kit.lanes import check_lanes
+from verif.formal.kit.prover import prove
+from verif.formal.properties import arbiters, buffers, bus, router, semaphores
+
+PROPERTIES = {
+    Semaphores: semaphores.semaphores,
+    Pending: buffers.pending,
+    Router: router.router,
+    MemoryPort: bus.memory_port,
+    Fifo: buffers.fifo,
+    Skid: buffers.skid,
+    Merge: arbiters.merge,
+    RoundRobin: arbiters.round_robin,
+    NetworkInterface: bus.network_interface,
+    HostPort: bus.host_port,
+}
+
+
+def verify(group, blocks):
+    """Prove the properties of a dict of named blocks. The files go to `build/formal/<group>/`."""
+    pairs, subjects = {}, {}
+    for name, block in blocks.items():
+        if twin := _narrow_twin(block):
+            twin_name, narrow = twin
+            pairs[f"{group}/{name}"] = block, subjects.setdefault(f"narrow_{twin_name}", narrow)
+        else:
+            subjects[name] = block
+    if pairs:
+        check_lanes(pairs)
+    harnesses = {f"{group}/{name}": Harness(block) for name, block in subjects.items()}
+    for harness in harnesses.values():
+        PROPERTIES[type(harness.block)](harness)
+    prove(harnesses)
+
+
+def _narrow_twin(block):
+    """For a block that only moves its payload: the same with one such bit, and a name for that."""
+    match block:
+        case Skid():
+            return "skid", Skid(1)
+        case Fifo():
+            return f"fifo_{1 << block._address_bits}_deep", Fifo(1, 1 << block._address_bits)
+        case Pending():
+            return f"pending_{block._depth}_deep", Pending(1, 1, block._depth)
+        case Merge():
+            return f"merge_of_{len(block.i)}", Merge(data.StructLayout({"cargo": 1, "tail": 1}), len(block.i))
+        case Router():
+            mesh, node = router.place_of(block)
+            flit = data.StructLayout({"cargo": 1, "nodes": mesh.nodes, "tail": 1})
+            return f"router_{node}_of_{mesh.rows}x{mesh.cols}", Router(flit, mesh, node)
+    return None

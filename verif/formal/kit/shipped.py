@@ -1,0 +1,32 @@
+"""The blocks that the presets really hold, found by elaborating each chip."""
+
+from functools import cache
+
+from amaranth import Fragment
+
+from minimaia_hw.chip import Chip
+from minimaia_hw.spec.config import PRESETS
+from minimaia_hw.verilog import to_verilog
+
+
+def shipped(kind):
+    """Every distinct instance of a class, named after the preset and the place of its first use."""
+    distinct = {}
+    for name, block in _components():
+        if isinstance(block, kind):
+            distinct.setdefault(to_verilog(block, "block"), (name, block))
+    assert distinct, f"no preset holds a {kind.__name__}"
+    return dict(distinct.values())
+
+
+@cache
+def _components():
+    def walk(name, fragment):
+        for origin in fragment.origins or ():
+            yield name, origin
+        for index, (inner, inner_name, _) in enumerate(fragment.subfragments):
+            yield from walk(f"{name}.{inner_name or index}", inner)
+
+    return [
+        found for name, config in PRESETS.items() for found in walk(name, Fragment.get(Chip(config), None))
+    ]

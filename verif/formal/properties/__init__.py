@@ -1,0 +1,1 @@
+"""What is claimed of each block. Every function takes a harness around one."""

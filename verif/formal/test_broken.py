@@ -1,0 +1,142 @@
+"""Each proof fails on a design with a fault planted in it, names a claim, and leaves a trace."""
+
+import inspect
+import re
+import sys
+
+import pytest
+
+from minimaia_hw.hub.host_port import HostPort
+from minimaia_hw.hub.memory_port import MemoryPort
+from minimaia_hw.noc.flits import request_flit
+from minimaia_hw.noc.interface import NetworkInterface
+from minimaia_hw.noc.mesh import Mesh
+from minimaia_hw.noc.router import Router
+from minimaia_hw.parts.arbiter import Merge, RoundRobin
+from minimaia_hw.parts.buffers import Fifo, Pending, Skid
+from minimaia_hw.spec.config import PRESETS
+from minimaia_hw.sync.semaphores import Semaphores
+from verif.formal.blocks import verify
+from verif.formal.kit.harness import Harness
+from verif.formal.kit.lanes import LaneError
+from verif.formal.kit.prover import ProofError, prove
+from verif.formal.properties import buffers
+
+CONFIG = PRESETS["fpga"]
+FLIT = request_flit(CONFIG)
+
+# The block, the method that is changed, how, and the claims of which one must fail.
+FAULTS = {
+    "skid_forgets_its_spare": (
+        lambda: Skid(8),
+        (Skid.elaborate, "Mux(spare_valid, spare, self.i.payload)", "self.i.payload"),
+        "beat_in_order",
+    ),
+    "fifo_skips_rows": (
+        lambda: Fifo(8, 4),
+        (Fifo.elaborate, "read.addr + 1", "read.addr + 3"),
+        "beat_in_order|reads_no_row_being_written",
+    ),
+    "pending_drops_results": (
+        lambda: Pending(8, 8, 4),
+        (Pending.elaborate, "fires(self.o) & notes.o.p.expects", "fires(self.o)"),
+        "note_offered|result_in_order",
+    ),
+    "arbiter_starves": (
+        lambda: RoundRobin(3),
+        (RoundRobin.elaborate, "after_last.eq(behind)", "after_last.eq(behind | self.grant)"),
+        r"\d_not_starved",
+    ),
+    "merge_mixes_packets": (
+        lambda: Merge(FLIT, 2),
+        (Merge.elaborate, "valid for port in self.i) & ~locked_out", "valid for port in self.i)"),
+        "keeps_packets_whole",
+    ),
+    "semaphores_take_one_step_of_two": (
+        lambda: Semaphores(2),
+        (Semaphores.elaborate, "possible & holds", "holds"),
+        "first_step_in_range",
+    ),
+    "router_repeats_a_multicast": (
+        lambda: Router(FLIT, Mesh(1, 1), 0),
+        (Router.elaborate, "sent.eq(sent | sending)", "sent.eq(sending)"),
+        r"\w+_to_\w+_(invents_nothing|in_order)",
+    ),
+    "router_goes_the_wrong_way": (
+        lambda: Router(FLIT, Mesh(1, 1), 0),
+        (Router.elaborate, "self._mesh.routes(self._tile)", "dict(zip(Direction, (0b10, 0b01)))"),
+        r"\w+_to_\w+_(invents_nothing|in_order)|keeps_nothing_back",
+    ),
+    "burst_starts_at_its_last_word": (
+        lambda: MemoryPort(CONFIG),
+        (MemoryPort.elaborate, "flit.word[:BURST_BITS] - earlier", "flit.word[:BURST_BITS]"),
+        "aw_in_order|aw_within_4_kib",
+    ),
+    "write_packet_leaves_its_group": (
+        lambda: NetworkInterface(CONFIG, 0),
+        (NetworkInterface._send_writes, " | request.p.word[:BURST_BITS].all()", ""),
+        "write_ends_with_group",
+    ),
+    "host_response_does_not_wait": (
+        HostPort,
+        (HostPort.elaborate, "axi.bvalid & axi.bready", "axi.bvalid"),
+        "b_holds",
+    ),
+}
+QUICK = ("skid_forgets_its_spare", "arbiter_starves")
+
+
+@pytest.fixture
+def plant(monkeypatch):
+    """Replace text in one method, until the test ends."""
+
+    def replace(method, old, new):
+        module, (owner, name) = sys.modules[method.__module__], method.__qualname__.split(".")
+        source = inspect.getsource(method)
+        assert source.count(old) == 1, f"{method.__qualname__} no longer holds {old!r} once"
+        scope = dict(vars(module))
+        exec(f"class {owner}:\n{source.replace(old, new)}", scope)
+        monkeypatch.setattr(getattr(module, owner), name, getattr(scope[owner], name))
+
+    return replace
+
+
+@pytest.mark.parametrize(
+    "fault", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.full) for name in FAULTS]
+)
+def test_a_fault_breaks_a_claim(plant, fault):
+    block, change, claims = FAULTS[fault]
+    plant(*change)
+    with pytest.raises(ProofError, match="broken in a run from reset") as failure:
+        verify(f"broken/{fault}", {"block": block()})
+    assert any(re.fullmatch(f"claim_({claims})", name) for name in failure.value.properties), failure.value
+    assert "$enddefinitions" in failure.value.trace.read_text()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ("spare.eq(self.i.payload)", "spare.eq(self.i.payload), spare[200:].eq(0)", "bit 200 of the payload"),
+        (
+            "spare.eq(self.i.payload)",
+            "spare.eq(self.i.payload), spare[7:8].eq(self.i.p[8:9])",
+            "bit 7 of the",
+        ),
+        ("eq(~spare_valid)", "eq(~spare_valid | self.i.payload[200:].any())", "the control logic differs"),
+    ],
+    ids=["drops_high_bits", "crosses_bits", "looks_at_high_bits"],
+)
+def test_a_fault_that_the_narrow_twin_lacks_is_found(plant, request, old, new, complaint):
+    plant(Skid.elaborate, old, new)
+    with pytest.raises(LaneError, match=complaint):
+        verify(f"broken/{request.node.callspec.id}", {"block": Skid(256)})
+
+
+@pytest.mark.full
+def test_an_assumption_that_empties_a_claim_is_found():
+    h = Harness(Skid(1))
+    buffers.skid(h)
+    h.assume("never_stalled", h.block.o.ready)
+    with pytest.raises(ProofError, match="not reached") as failure:
+        prove({"broken/vacuous": h})
+    assert failure.value.properties == ["cover_beat_holds", "cover_full"]
