@@ -2,8 +2,8 @@
 
 from itertools import chain
 
-from amaranth import Module, ResetInserter
-from amaranth.lib import wiring
+from amaranth import Cat, Module, ResetInserter, Signal
+from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from .control.bus import SideBand
@@ -11,85 +11,103 @@ from .control.counters import StallMeter
 from .control.queue import CommandQueue
 from .control.registers import TileRegisters
 from .dma.channel import DmaChannel
-from .noc.flits import Link, mesh_of, request_flit, response_flit
+from .noc.flits import Link, Planes, mesh_of, request_flit, response_flit
 from .noc.interface import NetworkInterface
 from .noc.mesh import Direction
+from .noc.mesh_interface import MeshInterface
 from .noc.router import Router
-from .parts.logic import Expression, any_of
-from .spec.commands import Engine
+from .noc.server import Server
+from .parts.logic import Expression, any_of, assign, fires, layout_of
+from .spec.commands import Dma, Engine
 from .spec.config import Config
 from .sram.sram import Sram
+from .sync.messenger import Messenger
 from .sync.semaphores import Semaphores
 from .tensor.unit import TensorUnit
 from .vector.unit import VectorUnit
 
 
 class Tile(wiring.Component):
-    """The tile next to the hub, which its `north` link leads to. A soft reset spares only its counters."""
+    """The hub of a cluster has such a node too, with `l2` for its SRAM and no tensor or vector unit.
+
+    A lone tile holds its router, whose `north` link leads to memory. A cluster's tiles are all alike: each is
+    told its `node`, and has `i` and `o` to a router outside. A soft reset spares only the counters.
+    """
 
     hub: Expression
     north: Expression
+    node: Signal
+    i: Expression
+    o: Expression
+    words: list[Signal]
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
-        super().__init__({"hub": In(SideBand()), "north": Out(Link(config))})
+    def __init__(self, config: Config, *, l2: bool = False) -> None:
+        self._config, self._l2 = config, l2
+        in_mesh = {
+            "node": In(range(config.nodes)),
+            "i": In(Planes(config)),
+            "o": Out(Planes(config)),
+            "words": In(2).array(len(Direction)),
+        }
+        super().__init__(
+            {"hub": In(SideBand()), **(in_mesh if config.is_cluster else {"north": Out(Link(config))})}
+        )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        config, index = self._config, 0
+        config, queues = self._config, self._config.engines(self._config.tiles if self._l2 else 0)
+        m.submodules.registers = registers = TileRegisters(config, queues)
+        dma_in = self._block(m, "dma_in", DmaChannel(config, inward=True))
+        dma_out = self._block(m, "dma_out", DmaChannel(config, inward=False))
+        engines = {Engine.DMA_IN: dma_in, Engine.DMA_OUT: dma_out}
+        readers = {Engine.DMA_OUT: [dma_out.source, dma_out.indices], Engine.DMA_IN: [dma_in.indices]}
+        writers = {Engine.DMA_IN: [dma_in.destination]}
+        if not self._l2:
+            tensor = engines[Engine.TENSOR] = self._block(m, "tensor", TensorUnit(config))
+            vector = engines[Engine.VECTOR] = self._block(m, "vector", VectorUnit(config))
+            readers = {Engine.TENSOR: [tensor.read], Engine.VECTOR: [vector.read]} | readers
+            writers = {Engine.TENSOR: [tensor.write], Engine.VECTOR: [vector.write]} | writers
+            m.d.comb += registers.macs.eq(tensor.macs)
 
-        def block(name: str, component: wiring.Component) -> Expression:
-            m.submodules[name] = ResetInserter(self.hub.reset)(component)
-            return component
-
-        m.submodules.registers = registers = TileRegisters(config)
-        dma_in = block("dma_in", DmaChannel(config, inward=True))
-        dma_out = block("dma_out", DmaChannel(config, inward=False))
-        tensor = block("tensor", TensorUnit(config))
-        vector = block("vector", VectorUnit(config))
-        engines = {
-            Engine.DMA_IN: dma_in,
-            Engine.DMA_OUT: dma_out,
-            Engine.TENSOR: tensor,
-            Engine.VECTOR: vector,
-        }
-
-        readers = {
-            Engine.TENSOR: [tensor.read],
-            Engine.VECTOR: [vector.read],
-            Engine.DMA_OUT: [dma_out.source, dma_out.indices],
-            Engine.DMA_IN: [dma_in.indices],
-        }
-        writers = {
-            Engine.TENSOR: [tensor.write],
-            Engine.VECTOR: [vector.write],
-            Engine.DMA_IN: [dma_in.destination],
-        }
         reads, writes = (list(chain(*clients.values())) for clients in (readers, writers))
-        sram = block("sram", Sram(config, readers=len(reads), writers=len(writes)))
+        if config.is_cluster:
+            server = self._block(m, "server", Server(config))
+            reads, writes = [*reads, server.read], [*writes, server.write]
+        sram = self._block(m, "sram", Sram(config, readers=len(reads), writers=len(writes), l2=self._l2))
         for client, port in zip(reads + writes, sram.reads + sram.writes, strict=True):
             wiring.connect(m, client, port)
 
-        network = block("network", NetworkInterface(config, index))
-        requests = block("request_router", Router(request_flit(config), mesh_of(config), index))
-        responses = block("response_router", Router(response_flit(config), mesh_of(config), index))
+        messenger = self._block(m, "messenger", Messenger(config, len(queues))) if config.is_cluster else None
+        network = self._block(
+            m, "network", (MeshInterface if messenger else NetworkInterface)(config, len(queues))
+        )
         wiring.connect(m, dma_in.source, network.read)
         wiring.connect(m, dma_out.destination, network.write)
-        wiring.connect(m, network.link.requests, requests.i[Direction.LOCAL])
-        wiring.connect(m, requests.o[Direction.NORTH], wiring.flipped(self.north.requests))
-        wiring.connect(m, wiring.flipped(self.north.responses), responses.i[Direction.NORTH])
-        wiring.connect(m, responses.o[Direction.LOCAL], network.link.responses)
+        if messenger:
+            _tell_places(m, dma_in.queue.command, network.sources)
+            _tell_places(m, dma_out.queue.command, network.destinations)
+            self._join_mesh(m, network, server, messenger, registers)
+        else:
+            self._join_hub(m, network)
 
-        semaphores = block("semaphores", Semaphores(2 * len(Engine) + 1))
+        semaphores = self._block(m, "semaphores", Semaphores(2 * len(engines) + 1 + config.is_cluster))
         wiring.connect(m, registers.semaphores, semaphores.ports[-1])
+        if messenger:
+            wiring.connect(m, messenger.remote, semaphores.ports[-2])
         for engine, unit in engines.items():
-            queue = block(f"{engine.name.lower()}_queue", CommandQueue(engine, config.word_bytes))
+            name = engine.name.lower()
+            queue = self._block(
+                m, f"{name}_queue", CommandQueue(engine, config.word_bytes, config.named_nodes)
+            )
             wiring.connect(m, queue.engine, unit.queue)
             wiring.connect(m, queue.fetch, network.fetches[engine])
             wiring.connect(m, queue.waits, semaphores.ports[2 * engine])
-            wiring.connect(m, queue.signals, semaphores.ports[2 * engine + 1])
-            meter = StallMeter(uses_memory=isinstance(unit, DmaChannel))
-            m.submodules[f"{engine.name.lower()}_meter"] = meter
+            if messenger:
+                wiring.connect(m, queue.signals, messenger.signals[engine])
+                m.d.comb += messenger.targets[engine].eq(queue.targets)
+            signals = messenger.local[engine] if messenger else queue.signals
+            wiring.connect(m, signals, semaphores.ports[2 * engine + 1])
+            m.submodules[f"{name}_meter"] = meter = StallMeter(uses_memory=isinstance(unit, DmaChannel))
             asked = [port.request for port in readers[engine] + writers.get(engine, [])]
             m.d.comb += [
                 meter.queue.eq(queue.status),
@@ -103,13 +121,50 @@ class Tile(wiring.Component):
             ]
 
         wiring.connect(m, wiring.flipped(self.hub), registers.hub)
+        answers = network.link.responses if messenger else self.north.responses
         m.d.comb += [
             network.pages.eq(self.hub.pages),
             registers.semaphore_value.eq(semaphores.value),
-            registers.macs.eq(tensor.macs),
             registers.conflict.eq(sram.conflict),
-            registers.progress.eq(
-                any_of(unit.queue.progress for unit in engines.values()) | self.north.responses.valid
-            ),
+            registers.progress.eq(any_of(unit.queue.progress for unit in engines.values()) | answers.valid),
         ]
         return m
+
+    def _block(self, m: Module, name: str, component: wiring.Component) -> Expression:
+        m.submodules[name] = ResetInserter(self.hub.reset)(component)
+        return component
+
+    def _join_hub(self, m: Module, network: NetworkInterface) -> None:
+        config, mesh = self._config, mesh_of(self._config)
+        requests = self._block(m, "request_router", Router(request_flit(config), mesh, 0))
+        responses = self._block(m, "response_router", Router(response_flit(config), mesh, 0))
+        wiring.connect(m, network.link.requests, requests.i[Direction.LOCAL])
+        wiring.connect(m, requests.o[Direction.NORTH], wiring.flipped(self.north.requests))
+        wiring.connect(m, wiring.flipped(self.north.responses), responses.i[Direction.NORTH])
+        wiring.connect(m, responses.o[Direction.LOCAL], network.link.responses)
+
+    def _join_mesh(
+        self,
+        m: Module,
+        network: MeshInterface,
+        server: Server,
+        messenger: Messenger,
+        registers: TileRegisters,
+    ) -> None:
+        leaving, arriving = wiring.flipped(self.o), wiring.flipped(self.i)
+        wiring.connect(m, network.link.requests, leaving.requests)
+        wiring.connect(m, arriving.responses, network.link.responses)
+        wiring.connect(m, arriving.requests, server.requests)
+        wiring.connect(m, server.responses, leaving.responses)
+        wiring.connect(m, messenger.o, leaving.messages)
+        wiring.connect(m, arriving.messages, messenger.i)
+        m.d.comb += [
+            network.node.eq(self.node),
+            messenger.node.eq(self.node),
+            Cat(registers.words).eq(Cat(self.words)),
+        ]
+
+
+def _tell_places(m: Module, command: stream.Interface, places: stream.Interface) -> None:
+    body = layout_of(Dma)(command.p.body[: layout_of(Dma).size])
+    m.d.comb += [places.valid.eq(fires(command)), *assign(places.p, owner=command.p.owner, nodes=body.node)]

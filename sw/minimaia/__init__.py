@@ -1,6 +1,7 @@
 """minimaia: a scaled-down, synthesisable model of the Maia AI accelerator.
 
-The names here, `minimaia.ops` and `minimaia.vector` are public. Every other module is internal.
+The names here, `minimaia.ops`, `minimaia.collectives` and `minimaia.vector` are public. Every other module is
+internal.
 """
 
 from minimaia_hw.spec.config import Config
@@ -15,7 +16,7 @@ from minimaia_hw.spec.errors import (
     ToolchainError,
 )
 
-from . import ops, vector
+from . import collectives, ops, vector
 from .device import Device
 from .program import Program
 from .tensor import Tensor
@@ -33,6 +34,7 @@ __all__ = [
     "ShapeError",
     "Tensor",
     "ToolchainError",
+    "collectives",
     "ops",
     "vector",
 ]

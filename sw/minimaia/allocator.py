@@ -59,5 +59,10 @@ class Recycler:
         self._live[address] = size
         return address
 
+    def mirror(self, other: "Recycler") -> None:
+        """From now on, hand out what `other` would."""
+        self._space.gaps = other._space.gaps.copy()
+        self._released, self._live = other._released.copy(), other._live.copy()
+
     def release(self, address: int) -> None:
         self._released.append((address, self._live.pop(address)))

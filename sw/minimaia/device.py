@@ -78,7 +78,7 @@ class Device:
     def counters(self) -> Counters:
         """Wait for queued work, and read the hardware's counters."""
         self.runtime.synchronize()
-        return read_counters(self.runtime.driver.backend, self.config.tiles)
+        return read_counters(self.runtime.driver.backend, self.config)
 
     def profile(self) -> AbstractContextManager[Profile]:
         """Record what runs in a `with` block, on the RTL. Both ends of the block wait for queued work."""

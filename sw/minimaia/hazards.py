@@ -38,6 +38,13 @@ class Hazards:
             self._starts[first:end], self._writers[first:end], self._readers[first:end] = [low], [mark], [{}]
         return earlier
 
+    def write_part(self, low: int, high: int, mark: Mark) -> list[Mark]:
+        """The same for a write that other nodes may be making beside, between its rows."""
+        return self.write(low, high, mark)
+
+    def settle(self) -> None:
+        """Have later commands follow every `write_part` so far."""
+
     def users(self, low: int, high: int) -> list[Mark]:
         return self._users(bisect_right(self._starts, low) - 1, bisect_left(self._starts, high))
 
@@ -69,3 +76,35 @@ class Hazards:
         self._writers.insert(index, self._writers[index - 1])
         self._readers.insert(index, self._readers[index - 1].copy())
         return index
+
+
+class SharedHazards(Hazards):
+    """A space that several nodes write side by side. Their ranges interleave, but their bytes differ."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._unsettled: list[tuple[int, int, Mark]] = []
+        self._parts = Hazards()
+        """Holds the settled writes as its readers, of which a segment has one for each queue."""
+
+    def read(self, low: int, high: int, mark: Mark) -> list[Mark]:
+        return super().read(low, high, mark) + self._parts.users(low, high)
+
+    def write(self, low: int, high: int, mark: Mark) -> list[Mark]:
+        return super().write(low, high, mark) + self._parts.write(low, high, mark)
+
+    def write_part(self, low: int, high: int, mark: Mark) -> list[Mark]:
+        self._unsettled.append((low, high, mark))
+        return self.users(low, high)
+
+    def settle(self) -> None:
+        for part in self._unsettled:
+            self._parts.read(*part)
+        self._unsettled.clear()
+
+    def users(self, low: int, high: int) -> list[Mark]:
+        return super().users(low, high) + self._parts.users(low, high)
+
+    def prune(self, completed: Sequence[int]) -> None:
+        super().prune(completed)
+        self._parts.prune(completed)

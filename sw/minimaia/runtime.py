@@ -15,7 +15,7 @@ from .driver.memory import Storage
 from .driver.queue import Entry
 from .driver.reports import Names
 from .lowering.vector import code_view
-from .scheduler import Ordering, Workspace
+from .scheduler import Ordering, Team
 from .source import caller
 from .vector import Kernel
 from .view import View
@@ -41,7 +41,7 @@ class Runtime:
     def __init__(self, driver: Driver) -> None:
         self.driver, self.config = driver, driver.config
         self._ordering = Ordering(driver)
-        self._tiles = [Workspace(self._ordering, n, self._find_code) for n in range(self.config.tiles)]
+        self._team = Team(self._ordering, self._find_code)
         self._code: OrderedDict[Kernel, Storage] = OrderedDict()
         self._launch: Launch | None = None
         self._checked_races = False
@@ -75,7 +75,7 @@ class Runtime:
             self._end_launch()
 
     @contextmanager
-    def operation(self, name: str, inputs: Sequence[Storage], *outputs: Storage) -> Iterator[list[Workspace]]:
+    def operation(self, name: str, inputs: Sequence[Storage], *outputs: Storage) -> Iterator[Team]:
         """Lend the tiles to the kernels of one op."""
         self.driver.check()
         for storage in inputs:
@@ -83,19 +83,17 @@ class Runtime:
         if not self._scheduler_valid:
             self.synchronize()
             self._ordering.restore_semaphores()
-            for tile in self._tiles:
-                tile.forget_programs()
+            self._team.forget_programs()
         # If a kernel is cut short, its books may be half written: the next op then drains and starts anew.
         self._scheduler_valid = False
         if self.driver.idle:
             self._ordering.restart()
-            for tile in self._tiles:
-                tile.restart()
+            self._team.restart()
         self._ordering.source = f"{name} at {caller()}"
         if self.driver.observer:
             self.driver.observer.operation(self._ordering.source)
         try:
-            yield self._tiles
+            yield self._team
         finally:
             self.driver.progress.close()
         for storage in outputs:
@@ -114,7 +112,7 @@ class Runtime:
                 self._checked_races = driver.backend.check_races
                 driver.backend.check_races = check_races
                 driver.backend.forget_sram()
-            driver.names = Names(first_commands={queue: queue.issued for queue in driver.queues})
+            driver.names = Names(self.config, first_commands={queue: queue.issued for queue in driver.queues})
             for place, (name, initial) in launch.semaphores.items():
                 driver.names.semaphores[place] = name
                 driver.set_semaphore(*place, initial)
@@ -162,5 +160,5 @@ class Runtime:
     def _end_launch(self) -> None:
         if isinstance(self.driver.backend, ModelBackend):
             self.driver.backend.check_races = self._checked_races
-        self.driver.names = Names()
+        self.driver.names = Names(self.config)
         self._launch = None

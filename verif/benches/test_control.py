@@ -5,7 +5,6 @@ import pytest
 
 from minimaia_hw.control.queue import CommandQueue
 from minimaia_hw.spec.commands import Engine, LoadProgram, Matmul, Signal, Stream, Sync, Vector, Wait
-from minimaia_hw.spec.config import PRESETS
 from minimaia_hw.spec.registers import Fault
 from verif.benches.kit.bench import start
 from verif.benches.kit.queue_world import Command, QueueWorld
@@ -18,7 +17,7 @@ def design(config):
     return CommandQueue(Engine.VECTOR, config.word_bytes)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", ["tile", "fpga"])
 def test_command_queue(simulate, preset):
     simulate(preset)
 

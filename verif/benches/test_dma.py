@@ -7,7 +7,6 @@ import pytest
 from minimaia_hw.dma.channel import DmaChannel
 from minimaia_hw.noc.flits import BURST_BITS
 from minimaia_hw.spec.commands import DmaMode, Engine
-from minimaia_hw.spec.config import PRESETS
 from minimaia_hw.spec.formats import BF16, F32, FORMATS
 from minimaia_hw.spec.registers import Fault
 from verif import commands
@@ -24,7 +23,7 @@ def design(config, inward):
     return DmaChannel(config, inward=inward)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", ["tile", "fpga"])
 @pytest.mark.parametrize("inward", [True, False], ids=["in", "out"])
 def test_dma(simulate, preset, inward):
     simulate(preset, inward=inward)

@@ -6,7 +6,6 @@ import pytest
 
 from minimaia_hw.dma.channel import DmaChannel
 from minimaia_hw.spec.commands import Engine
-from minimaia_hw.spec.config import PRESETS
 from minimaia_hw.spec.formats import BF16, F32, FORMATS
 from verif import corners
 from verif.benches.kit import mx
@@ -19,7 +18,7 @@ def design(config):
     return DmaChannel(config, inward=True)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", ["tile", "fpga"])
 def test_dequantisation(simulate, preset):
     simulate(preset)
 

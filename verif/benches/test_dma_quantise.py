@@ -7,7 +7,6 @@ import pytest
 
 from minimaia_hw.dma.channel import DmaChannel
 from minimaia_hw.spec.commands import Engine
-from minimaia_hw.spec.config import PRESETS
 from minimaia_hw.spec.formats import BF16, F32, FORMATS
 from minimaia_sim.golden import codec
 from verif import corners
@@ -22,7 +21,7 @@ def design(config):
     return DmaChannel(config, inward=False)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", ["tile", "fpga"])
 def test_quantisation(simulate, preset):
     simulate(preset)
 

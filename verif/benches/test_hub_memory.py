@@ -8,7 +8,6 @@ from numpy.testing import assert_array_equal
 from minimaia_hw.hub.hub import Hub
 from minimaia_hw.noc.flits import BURST_BITS, Outcome
 from minimaia_hw.spec import registers
-from minimaia_hw.spec.config import PRESETS
 from minimaia_hw.spec.registers import PAGE_BYTES, Status
 from verif.benches.kit.axi import DECERR, SLVERR, AxiMemory, host
 from verif.benches.kit.bench import start
@@ -24,7 +23,7 @@ def design(config):
     return Hub(config)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", ["tile", "fpga"])
 def test_hub_memory(simulate, preset):
     simulate(preset)
 

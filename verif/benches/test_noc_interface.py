@@ -8,7 +8,6 @@ from numpy.testing import assert_array_equal
 from minimaia_hw.noc.flits import BURST_BITS, Client, Outcome, mesh_of
 from minimaia_hw.noc.interface import NetworkInterface
 from minimaia_hw.spec.commands import COMMAND_BYTES
-from minimaia_hw.spec.config import PRESETS
 from minimaia_hw.spec.registers import PAGE_BYTES, Fault
 from verif.benches.kit.bench import start
 from verif.benches.kit.memories import to_int, write_word
@@ -18,10 +17,10 @@ PAGES = 4
 
 
 def design(config):
-    return NetworkInterface(config, 0)
+    return NetworkInterface(config)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", ["tile", "fpga"])
 def test_network_interface(simulate, preset):
     simulate(preset)
 
@@ -46,7 +45,7 @@ class Network:
         return to_int(self.data[index * self.size :][: self.size])
 
     def _serve(self, flit):
-        assert flit.nodes == 1 << mesh_of(self._bench.config).hub
+        assert flit.nodes == 1 << mesh_of(self._bench.config).memory
         if self.flits and not (last := self.flits[-1]).tail:
             assert flit.write and flit.word == last.word + 1 and flit.word % (1 << BURST_BITS), (last, flit)
         self.flits.append(flit)

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from minimaia_hw.spec.commands import SRAM_ADDRESS_BITS
-from minimaia_hw.spec.config import PRESETS
 from minimaia_hw.spec.registers import Fault
 from minimaia_hw.sram.bank import MERGE_LATENCY
 from minimaia_hw.sram.sram import Sram
@@ -21,7 +20,7 @@ def design(config):
     return Sram(config, readers=3, writers=2)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", ["tile", "fpga"])
 def test_sram(simulate, preset):
     simulate(preset)
 

@@ -4,7 +4,6 @@ import cocotb
 import numpy as np
 import pytest
 
-from minimaia_hw.spec.config import PRESETS
 from minimaia_hw.sram.reader import Reader
 from verif.benches.kit import pieces
 from verif.benches.kit.bench import start
@@ -18,7 +17,7 @@ def design(config, looks_ahead):
     return Reader(address_bits=16, word_bytes=config.word_bytes, tag=16, looks_ahead=looks_ahead)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", ["tile", "fpga"])
 @pytest.mark.parametrize("looks_ahead", [False, True], ids=["plain", "ahead"])
 def test_sram_reader(simulate, preset, looks_ahead):
     simulate(preset, looks_ahead=looks_ahead)

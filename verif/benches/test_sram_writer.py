@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from minimaia_hw.spec.config import PRESETS
 from minimaia_hw.sram.writer import Writer
 from verif.benches.kit import pieces
 from verif.benches.kit.bench import start
@@ -19,7 +18,7 @@ def design(config):
     return Writer(address_bits=14, word_bytes=config.word_bytes)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", ["tile", "fpga"])
 def test_sram_writer(simulate, preset):
     simulate(preset)
 

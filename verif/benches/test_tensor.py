@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from minimaia_hw.spec.commands import MAX_BLOCK, Engine, Matmul
-from minimaia_hw.spec.config import PRESETS
 from minimaia_hw.spec.formats import BF16
 from minimaia_hw.tensor.array import loop_latency
 from minimaia_hw.tensor.unit import TensorUnit
@@ -24,7 +23,7 @@ def design(config):
     return TensorUnit(config)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", ["tile", "fpga"])
 def test_tensor_unit(simulate, preset):
     simulate(preset)
 

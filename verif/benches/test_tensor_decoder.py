@@ -4,7 +4,6 @@ import cocotb
 import numpy as np
 import pytest
 
-from minimaia_hw.spec.config import PRESETS
 from minimaia_hw.spec.formats import F32, FORMATS
 from minimaia_hw.tensor.decoder import Decoder, part_bytes
 from minimaia_hw.tensor.panels import step_elements
@@ -20,7 +19,7 @@ def design(config):
     return Decoder(config)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", ["tile", "fpga"])
 def test_decoder(simulate, preset):
     simulate(preset)
 

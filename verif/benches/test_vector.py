@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from minimaia_hw.spec.commands import Engine, LoadProgram, Stream, Vector
-from minimaia_hw.spec.config import PRESETS
 from minimaia_hw.spec.formats import BF16, F32
 from minimaia_hw.spec.isa import PROGRAM_WORDS, Instruction, Op, Source
 from minimaia_hw.spec.registers import Fault
@@ -21,7 +20,7 @@ def design(config):
     return VectorUnit(config)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", ["tile", "fpga"])
 def test_vector_unit(simulate, preset):
     simulate(preset)
 

@@ -101,7 +101,7 @@ def check(rng, config, programs):
         rtl.backend.close()
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", ["tile", "fpga"])
 @pytest.mark.parametrize("latency", [1, 40, 500])
 def test_presets(rng, preset, latency):
     check(rng, replace(PRESETS[preset], memory_latency=latency), programs=3)
@@ -111,7 +111,8 @@ def test_presets(rng, preset, latency):
 @pytest.mark.parametrize(
     "config",
     [
-        *PRESETS.values(),
+        PRESETS["tile"],
+        PRESETS["fpga"],
         Config(
             tensor_rows=1, tensor_cols=1, vector_lanes=1, sram_kib=32, sram_banks=1, memory_bytes_per_cycle=3
         ),

@@ -6,7 +6,7 @@ import minimaia as mm
 from minimaia_sim.golden import ModelBackend
 from minimaia_sim.rtl import RtlBackend
 from verif.conftest import SEED
-from verif.system.support import CONFIGS, assert_same_bits, backend_of
+from verif.system.support import CONFIGS, MESHES, assert_same_bits, backend_of
 
 
 @pytest.fixture(scope="session")
@@ -23,7 +23,7 @@ def device(_devices):
     used = set()
 
     def get(config="tile", backend="model"):
-        config = CONFIGS.get(config, config)
+        config = (CONFIGS | MESHES).get(config, config)
         if (config, backend) not in _devices:
             opened = {"model": ModelBackend, "rtl": RtlBackend}[backend](config, seed=int(SEED))
             if backend == "model":
@@ -53,16 +53,17 @@ def model(device):
     return device("tile", "model")
 
 
-@pytest.fixture(params=["model", "rtl"])
+@pytest.fixture(params=["model", "rtl", pytest.param("rtl-meshes", marks=pytest.mark.full)])
 def everywhere(request, device):
     """Runs a function of a device on every configuration, and returns the one array that all must give."""
+    configs = {"model": ["fpga", "small", "cluster"], "rtl": CONFIGS, "rtl-meshes": ["cluster", "3x1"]}[
+        request.param
+    ]
 
     def run(job):
         expected = job(device("tile", "model")).numpy()
-        for config in CONFIGS:
-            if (config, request.param) != ("tile", "model"):
-                result = job(device(config, request.param)).numpy()
-                assert_same_bits(result, expected)
+        for config in configs:
+            assert_same_bits(job(device(config, request.param.partition("-")[0])).numpy(), expected)
         return expected
 
     return run

@@ -17,11 +17,18 @@ CONFIGS = {
     "fpga": PRESETS["fpga"],
     "small": mm.Config(tensor_rows=4, tensor_cols=2, vector_lanes=4, sram_kib=32, sram_banks=4),
 }
+_SMALL_TILE = {"tensor_rows": 1, "tensor_cols": 2, "vector_lanes": 1, "sram_kib": 32, "sram_banks": 2}
+MESHES = {
+    "cluster": PRESETS["cluster"],
+    "1x2": mm.Config(mesh_cols=2, l2_kib=64, **_SMALL_TILE),
+    "3x1": mm.Config(mesh_rows=3, l2_kib=64, **_SMALL_TILE),
+    "4x4": mm.Config(mesh_rows=4, mesh_cols=4, l2_kib=64, **_SMALL_TILE),
+}
 MX_FORMATS = [name for name, format in FORMATS.items() if format.is_mx]
 
 
 def with_memory(name="tile", **settings):
-    return replace(CONFIGS[name], **{f"memory_{key}": value for key, value in settings.items()})
+    return replace((CONFIGS | MESHES)[name], **{f"memory_{key}": value for key, value in settings.items()})
 
 
 def backend_of(dev):
@@ -62,7 +69,7 @@ def small_integers(rng, *shape):
 def poison(dev, size=1 << 20):
     """Fill SRAM and the first free bytes of device memory with NaN."""
     program = mm.Program(dev)
-    tile = program.tile(0)
-    tile.fill(tile.buffer(dev.config.sram_bytes // 4, "i32"), -1)
+    for node in program.nodes:
+        node.fill(node.buffer(dev.config.node_bytes(node.number) // 4, "i32"), -1)
     dev.run(program)
     dev.tensor(np.full(size // 4, -1), "i32")

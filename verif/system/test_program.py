@@ -223,7 +223,7 @@ def test_reading_sram_that_only_earlier_work_wrote_is_a_race():
         (lambda d, t, b: t.sync("dma"), "dma_in, dma_out"),
         (lambda d, t, b: t.sync("tensor", wait="loaded"), "expected a semaphore"),
         (lambda d, t, b: t.sync("tensor", signal=(t.semaphore("s"), 65536)), "1 to 65535"),
-        (lambda d, t, b: t.sync("tensor", wait=start(d)[1].semaphore("s")), "another tile or program"),
+        (lambda d, t, b: t.sync("tensor", wait=start(d)[1].semaphore("s")), "another program"),
         (lambda d, t, b: mm.Program(d).tile(1), "no tile 1"),
     ],
 )

@@ -13,8 +13,6 @@ from ..sync.semaphores import Action, SemaphorePort
 from .fetch import RING, Fetcher
 
 _IN_FLIGHT = 8
-_SIGNAL = data.StructLayout({"semaphore": 6, "amount": COUNT_BITS, "wrap": 1})
-_RETIREMENT = data.StructLayout({"signals": data.ArrayLayout(_SIGNAL, 2), "sync": 1})
 
 QUEUE_STATUS = data.StructLayout(
     {
@@ -38,7 +36,8 @@ class CommandQueue(wiring.Component):
     """Fetch each command, check it, take its waits, hand it to the engine, and signal once it is done.
 
     The first fault is latched. No command starts while `halt` is high. `expired` is the watchdog's
-    verdict, and is a fault unless the queue has nothing that it could do.
+    verdict, and is a fault unless the queue has nothing that it could do. A signal may name the first `nodes`
+    nodes, which `targets` then holds.
     """
 
     ring: data.View
@@ -47,11 +46,13 @@ class CommandQueue(wiring.Component):
     fetch: Expression
     waits: Expression
     signals: Expression
+    targets: Signal
     engine: Expression
     status: data.View
 
-    def __init__(self, engine: Engine, word_bytes: int) -> None:
-        self._engine, self._word_bytes = engine, word_bytes
+    def __init__(self, engine: Engine, word_bytes: int, nodes: int = 0) -> None:
+        self._engine, self._word_bytes, self._nodes = engine, word_bytes, nodes
+        self._signal = data.StructLayout({"semaphore": 6, "amount": COUNT_BITS, "wrap": 1, "nodes": nodes})
         super().__init__(
             {
                 "ring": In(RING),
@@ -60,6 +61,7 @@ class CommandQueue(wiring.Component):
                 "fetch": Out(ReadPort(MEMORY_ADDRESS_BITS, word_bytes)),
                 "waits": Out(SemaphorePort()),
                 "signals": Out(SemaphorePort()),
+                "targets": Out(nodes),
                 "engine": Out(EnginePort()),
                 "status": Out(QUEUE_STATUS),
             }
@@ -68,7 +70,8 @@ class CommandQueue(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.fetcher = fetcher = Fetcher(self._word_bytes)
-        m.submodules.retiring = retiring = Fifo(_RETIREMENT, _IN_FLIGHT)
+        retirement = data.StructLayout({"signals": data.ArrayLayout(self._signal, 2), "sync": 1})
+        m.submodules.retiring = retiring = Fifo(retirement, _IN_FLIGHT)
         wiring.connect(m, fetcher.port, wiring.flipped(self.fetch))
         m.d.comb += fetcher.ring.eq(self.ring)
 
@@ -113,7 +116,7 @@ class CommandQueue(wiring.Component):
             & header.opcode.matches(*ENGINE_OPCODES[self._engine])
             & Cat(wait.mode.matches(*WaitMode) for wait in header.waits).all()
             & ~(first.mode.any() & second.mode.any() & (first.semaphore == second.semaphore))
-            & ~any_of(signal.nodes.any() | signal.chip.any() for signal in header.signals)
+            & ~any_of(signal.nodes[self._nodes :].any() | signal.chip.any() for signal in header.signals)
         )
         is_sync = header.opcode == Opcode.SYNC
         command = self.engine.command
@@ -122,7 +125,7 @@ class CommandQueue(wiring.Component):
         for step, wait in zip(self.waits.steps, header.waits, strict=True):
             m.d.comb += [step.action.eq(wait.mode), *copy(step, wait, "semaphore amount")]
         for kept, signal in zip(retiring.p.signals, header.signals, strict=True):
-            m.d.comb += copy(kept, signal, "semaphore amount wrap")
+            m.d.comb += copy(kept, signal, "semaphore amount wrap nodes")
 
         refusal = bundle(FAULT)
         m.d.comb += refusal.owner.eq(started)
@@ -151,9 +154,9 @@ class CommandQueue(wiring.Component):
 
     def _retire(self, m: Module, retiring: stream.Interface, completed: Signal) -> Expression:
         finished, second = Signal(range(_IN_FLIGHT + 2)), Signal()
-        signal = wire(m, _SIGNAL(Mux(second, retiring.p.signals[1], retiring.p.signals[0])))
+        signal = wire(m, self._signal(Mux(second, retiring.p.signals[1], retiring.p.signals[0])))
         step = self.signals.steps[0]
-        m.d.comb += copy(step, signal, "semaphore amount")
+        m.d.comb += [*copy(step, signal, "semaphore amount"), self.targets.eq(signal.nodes)]
         m.d.comb += step.action.eq(Mux(signal.wrap, Action.ADD_WRAPPING, Action.ADD))
 
         overflowed = Signal()

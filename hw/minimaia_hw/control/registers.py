@@ -1,5 +1,7 @@
 """A tile's registers and counters."""
 
+from collections.abc import Sequence
+
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
@@ -8,7 +10,7 @@ from amaranth.utils import exact_log2
 from ..parts.logic import Expression, assign, wire
 from ..spec.commands import Engine
 from ..spec.config import SEMAPHORES, Config
-from ..spec.registers import COUNT_BITS, QUEUE_BASE, QUEUE_STRIDE, SEMAPHORE_BASE, Queue, Tile
+from ..spec.registers import COUNT_BITS, LINK_COUNTERS, QUEUE_BASE, QUEUE_STRIDE, SEMAPHORE_BASE, Queue, Tile
 from ..sync.semaphores import Action, SemaphorePort
 from .bus import SideBand, read_mux
 from .counters import CYCLE_COUNTERS, Counters
@@ -28,19 +30,22 @@ class TileRegisters(wiring.Component):
     macs: Signal
     conflict: Signal
     progress: Signal
+    words: list[Signal]
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, engines: Sequence[Engine] = tuple(Engine)) -> None:
+        self._engines = engines
         super().__init__(
             {
                 "hub": In(SideBand()),
-                "rings": Out(RING).array(len(Engine)),
-                "queues": In(QUEUE_STATUS).array(len(Engine)),
-                "verdicts": In(len(CYCLE_COUNTERS)).array(len(Engine)),
+                "rings": Out(RING).array(len(self._engines)),
+                "queues": In(QUEUE_STATUS).array(len(self._engines)),
+                "verdicts": In(len(CYCLE_COUNTERS)).array(len(self._engines)),
                 "semaphores": Out(SemaphorePort()),
                 "semaphore_value": In(COUNT_BITS),
                 "macs": In(range(config.macs_per_cycle // config.tiles + 1)),
                 "conflict": In(1),
                 "progress": In(1),
+                "words": In(2).array(len(LINK_COUNTERS) * config.is_cluster),
             }
         )
 
@@ -57,7 +62,7 @@ class TileRegisters(wiring.Component):
         ]
 
         readable: dict[int, Expression] = {}
-        for engine, ring, queue in zip(Engine, self.rings, self.queues, strict=True):
+        for engine, ring, queue in zip(self._engines, self.rings, self.queues, strict=True):
             base = QUEUE_BASE + QUEUE_STRIDE * engine
             readable |= {
                 base + Queue.RING_BASE.offset: ring.base.shift_left(SLOT_SHIFT),
@@ -104,8 +109,9 @@ class TileRegisters(wiring.Component):
             Tile.MACS.offset: self.macs,
             Tile.COMMANDS.offset: sum(self.hub.completed),
             Tile.BANK_CONFLICTS.offset: self.conflict,
+            **{link.offset: words for link, words in zip(LINK_COUNTERS, self.words, strict=False)},
         }
-        for engine, verdict in zip(Engine, self.verdicts, strict=True):
+        for engine, verdict in zip(self._engines, self.verdicts, strict=True):
             for counter, applies in zip(CYCLE_COUNTERS, verdict, strict=True):
                 events[QUEUE_BASE + QUEUE_STRIDE * engine + counter.offset] = applies & self.hub.running
         m.submodules.counters = counters = Counters([len(event) for event in events.values()])

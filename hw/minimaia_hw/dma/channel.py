@@ -35,6 +35,7 @@ class DmaChannel(wiring.Component):
 
     def __init__(self, config: Config, *, inward: bool) -> None:
         self._word_bytes, self._inward = config.word_bytes, inward
+        self._nodes = config.named_nodes
         source_bits, destination_bits = address_bits(inward=inward)
         super().__init__(
             {
@@ -50,7 +51,7 @@ class DmaChannel(wiring.Component):
         word_bytes, inward = self._word_bytes, self._inward
         source_bits, destination_bits = address_bits(inward=inward)
         depth = _MEMORY_READS_IN_FLIGHT if inward else _SRAM_READS_IN_FLIGHT
-        m.submodules.walker = walker = Walker(word_bytes, inward=inward)
+        m.submodules.walker = walker = Walker(word_bytes, inward=inward, nodes=self._nodes)
         m.submodules.cutter = cutter = Cutter(word_bytes, inward=inward)
         m.submodules.steps = steps = Skid(cutter.o.payload.shape())
         m.submodules.reader = reader = Reader(

@@ -35,6 +35,7 @@ class Walker(wiring.Component):
     """Check each command and give its rows, one a cycle, or about one in ten where they are indexed.
 
     `job` holds until the last row has gone and `in_use` is low. An empty transfer is one row of no bytes.
+    A command may name the first `nodes` nodes.
     """
 
     commands: stream.Interface
@@ -44,8 +45,8 @@ class Walker(wiring.Component):
     indices: Expression
     fault: data.View
 
-    def __init__(self, word_bytes: int, *, inward: bool) -> None:
-        self._word_bytes, self._inward = word_bytes, inward
+    def __init__(self, word_bytes: int, *, inward: bool, nodes: int = 0) -> None:
+        self._word_bytes, self._inward, self._nodes = word_bytes, inward, nodes
         super().__init__(
             {
                 "commands": In(stream.Signature(COMMAND)),
@@ -146,7 +147,10 @@ class Walker(wiring.Component):
             fills,
             Mux(command.mode == DmaMode.TRANSPOSE, transposes, copies | converts),
         )
-        return formats & aligned & ~command.node.any() & ~command.chip.any()
+        valid = formats & aligned & ~command.node[self._nodes :].any() & ~command.chip.any()
+        if self._inward and self._nodes:
+            valid &= ~(command.node & command.node - 1).any()
+        return valid
 
     def _measure(
         self, m: Module, job: Expression, empty: Expression, block_bytes: Signal, blocks: Signal

@@ -23,8 +23,8 @@ _TICKS_WITHOUT_PROGRESS = 3
 
 
 def trace_signature(config: Config) -> wiring.Signature:
-    """The `CYCLES` counter, and at bit 4 * tile + engine, a pulse as each command starts and completes."""
-    queues = config.tiles * len(Engine)
+    """The `CYCLES` counter, and at bit 4 * node + engine, a pulse as each command starts and completes."""
+    queues = config.nodes * len(Engine)
     return wiring.Signature(
         {"cycle": Out(registers.COUNTER_BITS), "started": Out(queues), "completed": Out(queues)}
     )
@@ -55,7 +55,7 @@ class Hub(wiring.Component):
                 "irq": Out(1),
                 "trace": Out(trace_signature(config)),
                 "link": In(Link(config)),
-                "tiles": Out(SideBand()).array(config.tiles),
+                "tiles": Out(SideBand()).array(config.nodes),
             }
         )
 
@@ -134,6 +134,8 @@ class Hub(wiring.Component):
             names.BYTES_READ.offset: _counter(m, (axi.rvalid & axi.rready).shift_left(beat_shift)),
             names.BYTES_WRITTEN.offset: _counter(m, (axi.wvalid & axi.wready).shift_left(beat_shift)),
         }
+        if config.is_cluster:
+            readable[names.L2_KIB.offset] = Const(config.l2_kib, 32)
         m.d.comb += host.read_data.eq(Mux(target == 0, read_mux(m, offset, readable), 0))
 
         for index, tile in enumerate(self.tiles):

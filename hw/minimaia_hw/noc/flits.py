@@ -1,4 +1,4 @@
-"""What travels on the two data planes. Requests and responses have separate links and buffers."""
+"""What travels on the NoC. Requests, responses and semaphore messages have separate links and buffers."""
 
 from enum import IntEnum
 
@@ -8,7 +8,8 @@ from amaranth.utils import exact_log2
 
 from ..parts.ports import OWNER_BITS
 from ..spec.commands import MEMORY_ADDRESS_BITS, Engine
-from ..spec.config import Config
+from ..spec.config import SEMAPHORES, Config
+from ..spec.registers import COUNT_BITS
 from .mesh import Mesh
 
 BURST_BITS = 3
@@ -66,6 +67,31 @@ def response_flit(config: Config) -> data.StructLayout:
             "tail": 1,
         }
     )
+
+
+def message_flit(config: Config) -> data.StructLayout:
+    """A signal from a queue of `node`, or the `reply` from `node` that it has landed or was `refused`."""
+    return data.StructLayout(
+        {
+            "semaphore": range(SEMAPHORES),
+            "amount": COUNT_BITS,
+            "wrap": 1,
+            "reply": 1,
+            "refused": 1,
+            "engine": range(len(Engine)),
+            "node": range(config.nodes),
+            "nodes": config.nodes,
+            "tail": 1,
+        }
+    )
+
+
+class Planes(wiring.Signature):
+    """All that goes one way between two routers of a cluster."""
+
+    def __init__(self, config: Config) -> None:
+        flits = {"requests": request_flit, "responses": response_flit, "messages": message_flit}
+        super().__init__({plane: Out(stream.Signature(flit(config))) for plane, flit in flits.items()})
 
 
 class Link(wiring.Signature):

@@ -32,17 +32,18 @@ class NetworkInterface(wiring.Component):
     pages: Signal
     link: Expression
 
-    def __init__(self, config: Config, tile: int) -> None:
-        self._config, self._tile = config, tile
+    def __init__(self, config: Config, queues: int = len(Engine), **members: wiring.Member) -> None:
+        self._config = config
         self._offset_bits = exact_log2(config.word_bytes)
         reads = ReadPort(MEMORY_ADDRESS_BITS, config.word_bytes)
         super().__init__(
             {
-                "fetches": In(reads).array(len(Engine)),
+                "fetches": In(reads).array(queues),
                 "read": In(reads),
                 "write": In(WritePort(MEMORY_ADDRESS_BITS, config.word_bytes)),
                 "pages": In(PAGE_COUNT_BITS),
                 "link": Out(Link(config)),
+                **members,
             }
         )
 
@@ -57,7 +58,10 @@ class NetworkInterface(wiring.Component):
         m.d.comb += self.link.responses.ready.eq(1)
 
         for port in (fetches, bursts.i, writes):
-            m.d.comb += [port.p.nodes.eq(1 << mesh_of(self._config).hub), port.p.sender.node.eq(self._tile)]
+            m.d.comb += [
+                port.p.nodes.eq(1 << mesh_of(self._config).memory),
+                port.p.sender.node.eq(self._own_node()),
+            ]
         self._send_fetches(m, fetches)
         self._send_reads(m, bursts.i)
         self._send_writes(m, writes)
@@ -89,7 +93,7 @@ class NetworkInterface(wiring.Component):
 
     def _send_reads(self, m: Module, out: stream.Interface) -> None:
         request = self.read.request
-        offered = self._in_range(m, self.read, request.valid)
+        offered = self._admit_read(m, out)
         is_open, idle = Signal(), register(range(_PATIENCE + 1))
         first, more, following = (
             register(request.payload.shape()),
@@ -118,6 +122,12 @@ class NetworkInterface(wiring.Component):
             m.d.sync += is_open.eq(0)
         with m.Elif(idle != _PATIENCE):
             m.d.sync += idle.eq(idle + 1)
+
+    def _own_node(self) -> Expression:
+        return 0
+
+    def _admit_read(self, m: Module, out: stream.Interface) -> Expression:
+        return self._in_range(m, self.read, self.read.request.valid)
 
     def _send_writes(self, m: Module, out: stream.Interface) -> None:
         request = self.write.request

@@ -14,7 +14,10 @@ class Direction(IntEnum):
 
 @dataclass(frozen=True)
 class Mesh:
-    """Tiles are nodes 0, 1, ... row by row. The hub is the last node, north of tile 0."""
+    """Tiles are nodes 0, 1, ... row by row. The hub follows them, north of tile 0.
+
+    With several tiles the hub has a router, and device memory is one more node, north of that.
+    """
 
     rows: int
     cols: int
@@ -24,18 +27,37 @@ class Mesh:
         return self.rows * self.cols
 
     @property
-    def nodes(self) -> int:
-        return self.hub + 1
+    def memory(self) -> int:
+        return self.hub + (self.hub > 1)
 
-    def routes(self, tile: int) -> dict[Direction, int]:
-        """For each port of a tile's router that leads anywhere, the set of nodes that it leads to.
+    @property
+    def nodes(self) -> int:
+        return self.memory + 1
+
+    def links(self) -> list[tuple[int, Direction, int, Direction]]:
+        """Each pair of routers side by side, with the ports by which they face one another."""
+        tiles = range(self.hub)
+        return [
+            (self.hub, Direction.SOUTH, 0, Direction.NORTH),
+            *((n, Direction.EAST, n + 1, Direction.WEST) for n in tiles if (n + 1) % self.cols),
+            *((n, Direction.SOUTH, n + self.cols, Direction.NORTH) for n in tiles[: -self.cols]),
+        ]
+
+    def routes(self, router: int) -> dict[Direction, int]:
+        """For each port of a node's router that leads anywhere, the set of nodes that it leads to.
 
         Flits go along the row first, then along the column.
         """
-        row, col = divmod(tile, self.cols)
+        if router == self.hub:
+            return {
+                Direction.LOCAL: 1 << self.hub,
+                Direction.NORTH: 1 << self.memory,
+                Direction.SOUTH: (1 << self.hub) - 1,
+            }
+        row, col = divmod(router, self.cols)
         routes: dict[Direction, int] = {}
         for node in range(self.nodes):
-            to_row, to_col = (-1, 0) if node == self.hub else divmod(node, self.cols)
+            to_row, to_col = (-1, 0) if node >= self.hub else divmod(node, self.cols)
             if to_col != col:
                 direction = Direction.EAST if to_col > col else Direction.WEST
             elif to_row != row:
@@ -45,13 +67,13 @@ class Mesh:
             routes[direction] = routes.get(direction, 0) | 1 << node
         return dict(sorted(routes.items()))
 
-    def turns(self, tile: int, entry: Direction) -> list[Direction]:
+    def turns(self, router: int, entry: Direction) -> list[Direction]:
         """The ports by which a flit that came in by `entry` may leave."""
-        from_hub = tile == 0 and entry is Direction.NORTH
+        from_hub = router == 0 and entry is Direction.NORTH
         in_column = entry in (Direction.NORTH, Direction.SOUTH) and not from_hub
         return [
             way
-            for way in self.routes(tile)
+            for way in self.routes(router)
             if way is Direction.LOCAL
             or (way is not entry and not (in_column and way in (Direction.EAST, Direction.WEST)))
         ]

@@ -21,15 +21,15 @@ class Router(wiring.Component):
     i: list[stream.Interface]
     o: list[stream.Interface]
 
-    def __init__(self, flit: Expression, mesh: Mesh, tile: int) -> None:
-        self._flit, self._mesh, self._tile = flit, mesh, tile
+    def __init__(self, flit: Expression, mesh: Mesh, node: int) -> None:
+        self._flit, self._mesh, self._node = flit, mesh, node
         port = stream.Signature(flit)
         super().__init__({"i": In(port).array(len(Direction)), "o": Out(port).array(len(Direction))})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        routes = self._mesh.routes(self._tile)
-        turns = {entry: self._mesh.turns(self._tile, entry) for entry in routes}
+        routes = self._mesh.routes(self._node)
+        turns = {entry: self._mesh.turns(self._node, entry) for entry in routes}
 
         lanes: dict[tuple[Direction, Direction], stream.Interface] = {}
         for way in routes:

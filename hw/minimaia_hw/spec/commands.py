@@ -17,7 +17,7 @@ STREAMS = 6
 
 
 class Engine(IntEnum):
-    """The engines of a tile. Each has a queue of its own."""
+    """The engines of a tile. Each has a queue of its own. The hub of a cluster has the first two."""
 
     DMA_IN = 0
     DMA_OUT = 1
@@ -43,7 +43,7 @@ class WaitMode(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Wait:
-    """A condition on a semaphore of the command's own tile."""
+    """A condition on a semaphore of the command's own node."""
 
     mode: int = bits(2, "0 none; 1 consume `amount`; 2 reach the wrapping threshold `amount`")
     semaphore: int = bits(6, "Two waits of one command must name different semaphores")
@@ -57,7 +57,9 @@ class Signal:
     semaphore: int = bits(6, "The semaphore to add to")
     amount: int = bits(16, "0 for no signal")
     wrap: int = bits(1, "Wrap at 2^16 and do not fault")
-    nodes: int = bits(17, "Reserved for a set of other nodes; must be 0, the command's own tile")
+    nodes: int = bits(
+        17, "0 for the command's own node, or in a cluster any set of nodes, with bit i for node i"
+    )
     chip: int = bits(2, "Reserved for another chip; must be 0")
 
 
@@ -111,6 +113,10 @@ class Dma:
     Where the formats differ, elements are converted in flight. The SRAM side must then be `f32` or
     `bf16`, and the memory side anything but `i32`. Rows are written in order, dimension 0 fastest.
     In a plain copy, rows that abut in memory along dimension 0 read or write their shared word once.
+
+    With `node`, the "memory" side is the SRAM of those nodes, at the same addresses in each. Tiles are nodes
+    0, 1, ... row by row, and the hub is the next: its SRAM is L2. A command may name its own node, but must
+    not write bytes that it reads.
     """
 
     mode: int = bits(2, "0 copy; 1 fill; 2 transpose; 3 indexed")
@@ -122,7 +128,7 @@ class Dma:
     dims: tuple[Dimension, ...] = records(Dimension, 3, "Innermost first")
     value: int = bits(32, "The fill pattern, or the limit of the indices")
     index_address: int = bits(SRAM_ADDRESS_BITS, "The indices in SRAM; a multiple of 4")
-    node: int = bits(17, "Reserved for other nodes' SRAM; must be 0, device memory")
+    node: int = bits(17, "0 for device memory, or in a cluster a set of nodes: one to read, any to write")
     chip: int = bits(2, "Reserved for another chip; must be 0")
 
 
@@ -206,6 +212,11 @@ ENGINE_OPCODES = {
 HEADER_BITS = width_of(Header)
 _OPCODES = {body: opcode for opcode, body in BODIES.items()}
 _PARITY = pack(Header(parity=1))
+
+
+def members(nodes: int) -> list[int]:
+    """The nodes in a set."""
+    return [node for node in range(nodes.bit_length()) if nodes >> node & 1]
 
 
 def encode(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Integral
 
+from .commands import Engine
 from .errors import ConfigError
 
 RUN = 16
@@ -15,13 +16,14 @@ ACCUMULATOR_ROWS = 1024
 SEMAPHORES = 64
 
 _CHOICES: dict[str, Sequence[int]] = {
-    "mesh_rows": (1,),
-    "mesh_cols": (1,),
+    "mesh_rows": range(1, 5),
+    "mesh_cols": range(1, 5),
     "tensor_rows": (1, 2, 4),
     "tensor_cols": (1, 2, 4, 8, 16),
     "vector_lanes": (1, 2, 4, 8, 16),
     "sram_kib": range(32, 1025),
     "sram_banks": (1, 2, 4, 8, 16),
+    "l2_kib": range(64, 2049),
     "memory_bytes_per_cycle": range(1, 129),
     "memory_latency": range(1, 10_001),
     "memory_mib": range(1, 4097),
@@ -50,6 +52,8 @@ class Config:
     sram_kib: int = 256
     sram_banks: int = 8
     sram_ecc: bool = False
+    l2_kib: int = 1024
+    """A device of one tile has no L2, whatever this says."""
     memory_bytes_per_cycle: int = 16
     memory_latency: int = 40
     memory_mib: int = 1024
@@ -68,6 +72,28 @@ class Config:
         return self.mesh_rows * self.mesh_cols
 
     @property
+    def is_cluster(self) -> bool:
+        return self.tiles > 1
+
+    @property
+    def nodes(self) -> int:
+        """Those with SRAM, semaphores and queues: the tiles, and in a cluster then the hub."""
+        return self.tiles + self.is_cluster
+
+    @property
+    def named_nodes(self) -> int:
+        """How many nodes a command may name: a lone tile cannot send to itself."""
+        return self.nodes * self.is_cluster
+
+    def engines(self, node: int) -> tuple[Engine, ...]:
+        return tuple(Engine) if node < self.tiles else (Engine.DMA_IN, Engine.DMA_OUT)
+
+    @property
+    def queues(self) -> list[tuple[int, Engine]]:
+        """The node and engine of each. Its place in the list is 4 * node + engine."""
+        return [(node, engine) for node in range(self.nodes) for engine in self.engines(node)]
+
+    @property
     def macs_per_cycle(self) -> int:
         """The peak of the whole device."""
         return self.tiles * self.tensor_rows * self.tensor_cols * RUN
@@ -76,6 +102,16 @@ class Config:
     def sram_bytes(self) -> int:
         """The SRAM of one tile."""
         return self.sram_kib * 1024
+
+    @property
+    def l2_bytes(self) -> int:
+        return self.l2_kib * 1024 * self.is_cluster
+
+    def node_bytes(self, node: int) -> int:
+        return self.sram_bytes if node < self.tiles else self.l2_bytes
+
+    def node_name(self, node: int) -> str:
+        return f"tile {node}" if node < self.tiles else "hub"
 
     @property
     def memory_bytes(self) -> int:
@@ -94,6 +130,7 @@ def hardware_only(config: Config) -> Config:
 
 PRESETS = {
     "tile": Config(),
+    "cluster": Config(mesh_rows=2, mesh_cols=2, memory_bytes_per_cycle=32),
     "fpga": Config(
         tensor_rows=1, tensor_cols=4, vector_lanes=2, sram_kib=64, sram_banks=2, memory_bytes_per_cycle=8
     ),

@@ -103,17 +103,29 @@ class Hub:
         0x1C, "rw", f"Cycles without progress before a fault; 24 bits, {DEFAULT_WATCHDOG} at first"
     )
     MEMORY_PAGES = Register(0x20, "rw", "The size of device memory in units of 4 KiB; 4 GiB at first")
+    L2_KIB = Register(0x24, "r", "The hub's SRAM; 0 on a device of one tile")
     CYCLES = Register(0x40, "counter", "Cycles in which the device was not idle")
     BYTES_READ = Register(0x48, "counter", "Whole beats at the memory port, command fetch included")
     BYTES_WRITTEN = Register(0x50, "counter", "Whole beats at the memory port")
 
 
 class Tile:
-    """A tile's registers, from 0x1000 * (tile + 1). A soft reset leaves them alone."""
+    """A tile's registers, from 0x1000 * (tile + 1). A soft reset leaves them alone.
+
+    The hub of a cluster has such a page too, after the last tile. Only a cluster counts words on links.
+    """
 
     MACS = Register(0x00, "counter", "Useful multiply-accumulates: masked ones do not count")
     COMMANDS = Register(0x08, "counter", "Completed commands")
     BANK_CONFLICTS = Register(0x10, "counter", "Cycles in which an SRAM port had to wait")
+    WORDS_LOCAL = Register(0x18, "counter", "Words of data and commands that the router gave its own node")
+    WORDS_NORTH = Register(0x20, "counter", "Words that it sent north: from the hub, to device memory")
+    WORDS_EAST = Register(0x28, "counter", "Words that it sent east")
+    WORDS_SOUTH = Register(0x30, "counter", "Words that it sent south: from the hub, to tile 0")
+    WORDS_WEST = Register(0x38, "counter", "Words that it sent west")
+
+
+LINK_COUNTERS = (Tile.WORDS_LOCAL, Tile.WORDS_NORTH, Tile.WORDS_EAST, Tile.WORDS_SOUTH, Tile.WORDS_WEST)
 
 
 class Queue:

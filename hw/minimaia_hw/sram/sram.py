@@ -15,6 +15,9 @@ from ..spec.config import Config
 from ..spec.registers import Fault
 from .bank import MERGE_LATENCY, READ_LATENCY, Bank, cuts_a_granule
 
+_L2_BANKS = 2
+"""Enough for the two links by which data leaves the hub."""
+
 
 class Sram(wiring.Component):
     """Word w is in bank w mod banks. Each bank serves one read and one write a cycle.
@@ -28,8 +31,11 @@ class Sram(wiring.Component):
     writes: list[Expression]
     conflict: Signal
 
-    def __init__(self, config: Config, *, readers: int, writers: int) -> None:
+    def __init__(self, config: Config, *, readers: int, writers: int, l2: bool = False) -> None:
         self._config = config
+        self._bytes, self._banks = (
+            (config.l2_bytes, _L2_BANKS) if l2 else (config.sram_bytes, config.sram_banks)
+        )
         super().__init__(
             {
                 "reads": In(ReadPort(SRAM_ADDRESS_BITS, config.word_bytes)).array(readers),
@@ -41,9 +47,9 @@ class Sram(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config = self._config
-        bank_bits = exact_log2(config.sram_banks)
-        depth = config.sram_bytes // config.word_bytes // config.sram_banks
-        banks = [Bank(word_bytes=config.word_bytes, depth=depth) for _ in range(config.sram_banks)]
+        bank_bits = exact_log2(self._banks)
+        depth = self._bytes // config.word_bytes // self._banks
+        banks = [Bank(word_bytes=config.word_bytes, depth=depth) for _ in range(self._banks)]
         for index, bank in enumerate(banks):
             m.submodules[f"bank{index}"] = bank
 
@@ -83,7 +89,7 @@ class Sram(wiring.Component):
 
     def _in_range(self, m: Module, port: Expression, wanted: Expression) -> Expression:
         request = port.request.p
-        outside = wire(m, request.word >= self._config.sram_bytes // self._config.word_bytes)
+        outside = wire(m, request.word >= self._bytes // self._config.word_bytes)
         m.d.comb += assign(
             port.fault,
             cause=Mux(wanted & outside, Fault.SRAM_RANGE, Fault.NONE),

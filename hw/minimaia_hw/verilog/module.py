@@ -1,6 +1,6 @@
 """One module of the netlist, as Verilog."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from . import memories
@@ -25,10 +25,23 @@ class Instance(NamedTuple):
     ports: list[Port]
 
 
+def _repeated(module: str, number: int, cell: Cell) -> Instance:
+    ports = [Port(name, tuple(nets), True) for name, nets in cell.ports_i.items()]
+    for name, (start, width) in cell.ports_o.items():
+        ports.append(Port(name, outputs(number, start + width)[start:], False))
+    return Instance(module, cell.name, [port for port in ports if port.nets])
+
+
 class ModuleWriter:
-    def __init__(self, netlist: Any, index: int, instances: list[Instance]) -> None:
-        self._netlist, self._module, self._instances = netlist, netlist.modules[index], instances
+    def __init__(
+        self, netlist: Any, index: int, instances: list[Instance], repeated: Mapping[str, str]
+    ) -> None:
+        """`repeated` has the module for each kind of `Repeated` block."""
+        self._netlist, self._module, self._instances = netlist, netlist.modules[index], instances.copy()
         self._cells: dict[int, Cell] = {number: netlist.cells[number] for number in self._module.cells}
+        for number, cell in self._of_kind("Instance").items():
+            if cell.type in repeated:
+                self._instances.append(_repeated(repeated[cell.type], number, self._cells.pop(number)))
         self._names = Names()
         if unknown := {kind(cell) for cell in self._cells.values()} - {
             *_LOGIC,

@@ -10,14 +10,14 @@ from minimaia_hw.spec.formats import BF16, BY_CODE, F32, I32, Format
 from minimaia_hw.spec.registers import Fault
 
 from . import codec
-from .spaces import CommandFault, Memory, Space, Sram, require
+from .spaces import CommandFault, Far, Sram, require
 
 _CHUNK_BYTES = 1 << 20
 _CHUNK_ROWS = 1 << 15
 
 
 class _Side(NamedTuple):
-    space: Space
+    space: Far | Sram
     format_code: int
     address: int
     strides: list[int]
@@ -31,8 +31,9 @@ class _Side(NamedTuple):
         return np.asarray(self.address + offsets)
 
 
-def check(command: Dma, inward: bool) -> None:
-    require(command.node == command.chip == 0)
+def check(command: Dma, inward: bool, nodes: int) -> None:
+    """It may name the first `nodes` nodes."""
+    require(command.node >> nodes == command.chip == 0 and not (inward and command.node.bit_count() > 1))
     if command.mode == DmaMode.FILL:
         require((command.sram_format if inward else command.memory_format) in BY_CODE)
         return
@@ -46,7 +47,7 @@ def check(command: Dma, inward: bool) -> None:
         require(command.index_address % 4 == 0)
 
 
-def run(command: Dma, inward: bool, memory: Memory, sram: Sram) -> Iterator[int]:
+def run(command: Dma, inward: bool, memory: Far, sram: Sram) -> Iterator[int]:
     """Carry out a valid command piece by piece, yielding about the cycles that each piece would take."""
     dims = command.dims
     counts = [dim.count for dim in dims]

@@ -12,7 +12,7 @@ from minimaia_hw.spec.registers import COUNTER_BITS, Fault, Hub, Queue, Register
 
 from .queues import SEMAPHORE_WRAP, CommandQueue
 from .races import Race, RaceDetector
-from .spaces import CommandFault, Memory
+from .spaces import CommandFault, Fabric
 from .tile import Tile
 
 _MAX_CYCLES = 100_000  # The work of so many takes the model about a tenth of a second.
@@ -33,8 +33,9 @@ class ModelBackend:
     def __init__(self, config: Config, *, seed: int | None = None) -> None:
         self.config = config
         self._random = None if seed is None else random.Random(seed)
-        self._memory = Memory(config)
-        self._tiles = [Tile(config, self._memory) for _ in range(config.tiles)]
+        self._fabric = Fabric(config)
+        self._memory = self._fabric.memory
+        self._tiles = [Tile(config, self._fabric, node) for node in range(config.nodes)]
         self._irq_enable = 0
         self._watchdog = registers.DEFAULT_WATCHDOG
         self._detector: RaceDetector | None = None
@@ -88,6 +89,8 @@ class ModelBackend:
         if (semaphore := self._semaphore_at(offset)) is not None:
             return tile.semaphores[semaphore]
         counters = _counter(registers.Tile.MACS, tile.macs) | _counter(registers.Tile.COMMANDS, tile.commands)
+        for link in registers.LINK_COUNTERS:
+            counters |= _counter(link, self._fabric.links.words[page - 1, link])
         return counters.get(offset, 0)
 
     def write_register(self, address: int, value: int) -> None:
@@ -164,9 +167,9 @@ class ModelBackend:
 
         if detector and not queue.running:
             detector.ordering.start(queue)
-        self._memory.observer = queue.tile.sram.observer = (
-            partial(detector.access, queue) if detector else None
-        )
+        observer = partial(detector.access, queue) if detector else None
+        for space in (self._memory, *self._fabric.srams):
+            space.observer = observer
         cycles = next(queue.running or queue.start(), None)
         if cycles is None:
             command = queue.fetched[0]
@@ -176,9 +179,7 @@ class ModelBackend:
         return cycles or 0
 
     def _reset(self) -> None:
-        self._queues = [
-            CommandQueue(n, tile, engine) for n, tile in enumerate(self._tiles) for engine in Engine
-        ]
+        self._queues = [CommandQueue(node, self._tiles, engine) for node, engine in self.config.queues]
         self._race = None
         self._held: dict[CommandQueue, Race] = {}
         """The queues that are stopped at a read of unwritten SRAM."""
@@ -207,6 +208,7 @@ class ModelBackend:
             Hub.VERSION.offset: registers.VERSION,
             Hub.GEOMETRY.offset: registers.geometry(self.config),
             Hub.SRAM_KIB.offset: self.config.sram_kib,
+            Hub.L2_KIB.offset: self.config.l2_bytes // 1024,
             Hub.IRQ_ENABLE.offset: self._irq_enable,
             Hub.WATCHDOG.offset: self._watchdog,
             Hub.MEMORY_PAGES.offset: self._memory.pages,
@@ -226,7 +228,7 @@ class ModelBackend:
 
     def _queue_at(self, tile: int, offset: int) -> CommandQueue | None:
         engine = (offset - registers.QUEUE_BASE) // registers.QUEUE_STRIDE
-        exists = tile < len(self._tiles) and 0 <= engine < len(Engine)
+        exists = tile < len(self._tiles) and 0 <= engine < len(self.config.engines(tile))
         return self._queues[tile * len(Engine) + engine] if exists else None
 
     @staticmethod

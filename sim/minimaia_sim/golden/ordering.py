@@ -109,8 +109,8 @@ class Ordering:
         history.signal(_HOST, value, self.host)
 
     def fetched(self, queue: CommandQueue, command: Command) -> None:
-        for signal in command.signals:
-            self._histories[queue.tile_number, signal.semaphore].coming[queue.index] += 1
+        for node, signal in command.signals:
+            self._histories[node, signal.semaphore].coming[queue.index] += 1
 
     def is_ambiguous(self, queue: CommandQueue) -> bool:
         """Whether its next command waits on a semaphore that several queues signal."""
@@ -139,8 +139,8 @@ class Ordering:
     def finish(self, queue: CommandQueue, command: Command) -> None:
         """Call once the command is retired."""
         clock = self._finished[queue.index] = _with(self.clocks[queue.index], queue.index, queue.completed)
-        for signal in command.signals:
-            history = self._histories[queue.tile_number, signal.semaphore]
+        for node, signal in command.signals:
+            history = self._histories[node, signal.semaphore]
             history.coming[queue.index] -= 1
             history.signal(queue.index, signal.amount, clock)
 
@@ -154,15 +154,16 @@ class Ordering:
 
         It runs the other queues' semaphore traffic with the waiter held, as if each had no rival consumer.
         """
-        others = [queue for queue in self.queues if queue.tile is waiter.tile and queue is not waiter]
-        values = list(waiter.tile.semaphores)
+        others = [queue for queue in self.queues if queue is not waiter]
+        values = [list(tile.semaphores) for tile in waiter.tiles]
         taken: Counter[tuple[int, int]] = Counter()
         passed = dict.fromkeys(others, 0)
 
         def holds_up(queue: CommandQueue, other: Wait) -> bool:
             # At a barrier, whoever gets past an equal or later threshold shows that `wait` was met already.
-            same = other.semaphore == wait.semaphore and other.mode == wait.mode == WaitMode.REACH
-            value = values[other.semaphore] - taken[queue.index, other.semaphore]
+            same = queue.tile is waiter.tile and other.semaphore == wait.semaphore
+            same = same and other.mode == wait.mode == WaitMode.REACH
+            value = values[queue.tile_number][other.semaphore] - taken[queue.index, other.semaphore]
             return surplus(other, value) < 0 or (same and surplus(wait, other.amount) >= 0)
 
         moved = True
@@ -178,8 +179,8 @@ class Ordering:
                     passed[queue] += 1
                     for other in waits:
                         taken[queue.index, other.semaphore] += other.amount * (other.mode == WaitMode.CONSUME)
-                    for signal in command.signals:
-                        values[signal.semaphore] += signal.amount
-                        if signal.semaphore == wait.semaphore:
+                    for node, signal in command.signals:
+                        values[node][signal.semaphore] += signal.amount
+                        if (node, signal.semaphore) == (waiter.tile_number, wait.semaphore):
                             count = queue.completed + passed[queue]
                             yield signal.amount, _with(self.clocks[queue.index], queue.index, count)

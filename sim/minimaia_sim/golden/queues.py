@@ -1,14 +1,23 @@
 """One engine's queue: its registers, and the commands fetched from its ring."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from minimaia_hw.spec import commands
-from minimaia_hw.spec.commands import COMMAND_BYTES, ENGINE_OPCODES, Body, Engine, Signal, Wait, WaitMode
+from minimaia_hw.spec.commands import (
+    COMMAND_BYTES,
+    ENGINE_OPCODES,
+    Body,
+    Engine,
+    Signal,
+    Wait,
+    WaitMode,
+    members,
+)
 from minimaia_hw.spec.registers import COUNT_BITS, Fault, Queue
 
-from .spaces import CommandFault, require
+from .spaces import CommandFault, Far, require
 from .tile import Tile
 
 WRAP = 1 << COUNT_BITS
@@ -21,7 +30,8 @@ class Command(NamedTuple):
     body: Body | CommandFault
     """The fault, if it is not fit to run. That is latched when its turn comes."""
     waits: tuple[Wait, ...] = ()
-    signals: tuple[Signal, ...] = ()
+    signals: tuple[tuple[int, Signal], ...] = ()
+    """Once for each node that it goes to, with that node."""
     overlap: bool = False
 
 
@@ -35,9 +45,10 @@ def surplus(wait: Wait, value: int) -> int:
 class CommandQueue:
     """Commands are numbered from 0 at a reset, and only the registers wrap."""
 
-    def __init__(self, tile_number: int, tile: Tile, engine: Engine) -> None:
+    def __init__(self, tile_number: int, tiles: Sequence[Tile], engine: Engine) -> None:
         self.tile_number = tile_number
-        self.tile = tile
+        self.tiles = tiles
+        self.tile = tiles[tile_number]
         self.engine = engine
         self.index = tile_number * len(Engine) + engine
         self.ring_base = 0
@@ -79,7 +90,9 @@ class CommandQueue:
         slot = (self.completed + len(self.fetched)) % (1 << self.ring_log2)
         try:
             command = self._decode(
-                self.tile.memory.fetch(self.ring_base + slot * COMMAND_BYTES, COMMAND_BYTES)
+                Far(self.tile.fabric, self.tile_number).fetch(
+                    self.ring_base + slot * COMMAND_BYTES, COMMAND_BYTES
+                )
             )
         except CommandFault as fault:
             command = Command(fault)
@@ -94,8 +107,11 @@ class CommandQueue:
         require(header.opcode in ENGINE_OPCODES[self.engine])
         require(all(wait.mode in (WaitMode.CONSUME, WaitMode.REACH) for wait in waits))
         require(len({wait.semaphore for wait in waits}) == len(waits))
-        require(all(signal.nodes == signal.chip == 0 for signal in header.signals))
-        return Command(body, waits, tuple(s for s in header.signals if s.amount), bool(header.overlap))
+        require(all(s.nodes >> self.tile.config.named_nodes == s.chip == 0 for s in header.signals))
+        signals = [
+            (node, s) for s in header.signals if s.amount for node in members(s.nodes) or [self.tile_number]
+        ]
+        return Command(body, waits, tuple(signals), bool(header.overlap))
 
     @property
     def ready(self) -> bool:
@@ -119,11 +135,12 @@ class CommandQueue:
 
     def finish(self) -> None:
         """Send the first command's signals and retire it."""
-        for signal in self.fetched[0].signals:
-            value = self.tile.semaphores[signal.semaphore] + signal.amount
+        for node, signal in self.fetched[0].signals:
+            semaphores = self.tiles[node].semaphores
+            value = semaphores[signal.semaphore] + signal.amount
             if value >= SEMAPHORE_WRAP and not signal.wrap:
                 raise CommandFault(Fault.OVERFLOW, signal.semaphore)
-            self.tile.semaphores[signal.semaphore] = value % SEMAPHORE_WRAP
+            semaphores[signal.semaphore] = value % SEMAPHORE_WRAP
         self.fetched.popleft()
         self.running = None
         self.completed += 1

@@ -1,12 +1,14 @@
 """SRAM and device memory as the engines see them: rows of bytes, checked against their limits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from minimaia_hw.spec.commands import MEMORY_ADDRESS_BITS, SRAM_ADDRESS_BITS
 from minimaia_hw.spec.config import Config
 from minimaia_hw.spec.registers import PAGE_BYTES, Fault
+
+from .links import MEMORY, Links
 
 
 class CommandFault(Exception):  # noqa: N818
@@ -68,13 +70,13 @@ class Space:
 
 
 class Sram(Space):
-    name = "SRAM"
     address_bits = SRAM_ADDRESS_BITS
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, node: int = 0) -> None:
+        self.name = "L2" if node == config.tiles else f"tile {node} SRAM" if config.is_cluster else "SRAM"
         # All ones is NaN in every floating format, so a value that nothing wrote shows in the result.
-        super().__init__(np.full(config.sram_bytes, 0xFF, np.uint8))
-        self.written = np.zeros(config.sram_bytes, np.bool_)
+        super().__init__(np.full(config.node_bytes(node), 0xFF, np.uint8))
+        self.written = np.zeros(len(self.data), np.bool_)
 
     def first_unwritten(self, starts: np.ndarray, size: int) -> int | None:
         written = _rows(self.written, size)[starts]
@@ -95,7 +97,6 @@ class Memory(Space):
 
     def __init__(self, config: Config) -> None:
         super().__init__(np.zeros(config.memory_bytes, np.uint8))  # The system maps pages on first use.
-        self.word_bytes = config.word_bytes
         self.pages = (1 << self.address_bits) // PAGE_BYTES
         self.bus_faults: list[tuple[int, int, Fault]] = []
         """(start, end, cause)"""
@@ -105,19 +106,10 @@ class Memory(Space):
     def fetch(self, address: int, size: int) -> bytes:
         """Read a command, which is no command's own access."""
         address %= 1 << self.address_bits
-        self._check(np.array([address]), size)
-        self.bytes_read += size
+        self._access(np.array([address]), size, False)
         return self.data[address : address + size].tobytes()
 
-    def share_words(self, starts: np.ndarray, *, writing: bool) -> None:
-        """Count once the word that each of these rows shares with the row before it."""
-        shared = int(np.count_nonzero(starts % self.word_bytes)) * self.word_bytes
-        if writing:
-            self.bytes_written -= shared
-        else:
-            self.bytes_read -= shared
-
-    def _check(self, starts: np.ndarray, size: int) -> None:
+    def _access(self, starts: np.ndarray, size: int, writing: bool) -> None:
         end = 1 << self.address_bits
         limit = min(self.pages * PAGE_BYTES, end)
         if self.bus_faults or int(starts.max()) + size > min(limit, len(self.data)):
@@ -125,11 +117,62 @@ class Memory(Space):
             for low, high, cause in [*self.bus_faults, (len(self.data), end, Fault.BUS_ERROR)]:
                 _check_range(starts, size, low, high, cause)
 
-    def _access(self, starts: np.ndarray, size: int, writing: bool) -> None:
-        self._check(starts, size)
+
+class Fabric:
+    """All that a node reaches through its router."""
+
+    def __init__(self, config: Config) -> None:
+        self.memory = Memory(config)
+        self.srams = [Sram(config, node) for node in range(config.nodes)]
+        self.links = Links(config)
+        self.word_bytes = config.word_bytes
+
+
+class Far:
+    """Device memory, or else the SRAM of some `nodes`, as `node` reaches it. It counts the words moved."""
+
+    def __init__(self, fabric: Fabric, node: int, nodes: Sequence[int] = ()) -> None:
+        self._fabric, self._node, self._nodes = fabric, node, nodes
+        self._spaces: Sequence[Space] = [fabric.srams[other] for other in nodes] or [fabric.memory]
+        self.word_bytes = fabric.word_bytes
+
+    def fetch(self, address: int, size: int) -> bytes:
+        command = self._fabric.memory.fetch(address, size)
+        self._count(size // self.word_bytes, False)
+        return command
+
+    def read(self, starts: np.ndarray, size: int) -> np.ndarray:
+        rows = self._spaces[0].read(self._admit(starts, size), size)
+        self._count(self._words(starts, size), False)
+        return rows
+
+    def write(self, starts: np.ndarray, rows: np.ndarray) -> None:
+        starts = self._admit(starts, rows.shape[1])
+        for space in self._spaces:
+            space.write(starts, rows)
+        self._count(self._words(starts, rows.shape[1]), True)
+
+    def share_words(self, starts: np.ndarray, *, writing: bool) -> None:
+        """Count once the word that each of these rows shares with the row before it."""
+        self._count(-int(np.count_nonzero(starts % self.word_bytes)), writing)
+
+    def _admit(self, starts: np.ndarray, size: int) -> np.ndarray:
+        if self._nodes:
+            end = 1 << MEMORY_ADDRESS_BITS
+            starts = starts % end
+            _check_range(starts, size, min(len(space.data) for space in self._spaces), end, Fault.SRAM_RANGE)
+        return starts
+
+    def _words(self, starts: np.ndarray, size: int) -> int:
         word = self.word_bytes
-        touched = int(((starts % word + (size + word - 1)) // word).sum()) * word
+        return int(((starts % word + (size + word - 1)) // word).sum())
+
+    def _count(self, words: int, writing: bool) -> None:
+        memory, places = self._fabric.memory, self._nodes or [MEMORY]
         if writing:
-            self.bytes_written += touched
+            self._fabric.links.carry(self._node, places, words)
         else:
-            self.bytes_read += touched
+            self._fabric.links.carry(places[0], [self._node], words)
+        if not self._nodes:
+            memory.bytes_written += words * self.word_bytes * writing
+            memory.bytes_read += words * self.word_bytes * (not writing)

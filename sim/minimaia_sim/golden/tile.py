@@ -4,22 +4,24 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from minimaia_hw.spec.commands import MAX_BLOCK, Body, Dma, Engine, LoadProgram, Matmul, Vector
+from minimaia_hw.spec.commands import MAX_BLOCK, Body, Dma, Engine, LoadProgram, Matmul, Vector, members
 from minimaia_hw.spec.config import ACCUMULATOR_ROWS, SEMAPHORES, Config
 from minimaia_hw.spec.formats import BF16, BY_CODE, F32, I32
 from minimaia_hw.spec.isa import INSTRUCTION_BYTES, PROGRAM_WORDS
 
 from . import codec, dma, interpreter, tensor
-from .spaces import Memory, Sram, require
+from .spaces import Fabric, Far, require
 
 _CHUNK_K = 2048
 
 
 class Tile:
-    def __init__(self, config: Config, memory: Memory) -> None:
-        self.config = config
-        self.memory = memory
-        self.sram = Sram(config)
+    """A tile, or the hub of a cluster."""
+
+    def __init__(self, config: Config, fabric: Fabric, node: int = 0) -> None:
+        self.config, self.fabric, self.node = config, fabric, node
+        self.memory = fabric.memory
+        self.sram = fabric.srams[node]
         self.accumulators = np.full((ACCUMULATOR_ROWS, config.tensor_cols), np.nan, np.float32)
         self.instructions = [0] * PROGRAM_WORDS
         self.semaphores = [0] * SEMAPHORES
@@ -30,7 +32,7 @@ class Tile:
         """Fault if a field is outside what the reference allows."""
         match body:
             case Dma():
-                dma.check(body, engine == Engine.DMA_IN)
+                dma.check(body, engine == Engine.DMA_IN, self.config.named_nodes)
             case Matmul():
                 require(1 <= body.m <= MAX_BLOCK and 1 <= body.n <= MAX_BLOCK and body.k)
                 require(all(BY_CODE.get(code, I32) != I32 for code in (body.a_format, body.b_format)))
@@ -44,7 +46,8 @@ class Tile:
         """Carry out a valid body piece by piece, yielding about the cycles that each piece would take."""
         match body:
             case Dma():
-                yield from dma.run(body, engine == Engine.DMA_IN, self.memory, self.sram)
+                far = Far(self.fabric, self.node, members(body.node))
+                yield from dma.run(body, engine == Engine.DMA_IN, far, self.sram)
             case Matmul():
                 yield from self._matmul(body)
             case Vector():

@@ -78,6 +78,8 @@ def check_identity(backend: Backend, config: Config) -> None:
         raise ConfigError(f"the hardware is version {version}, and this driver needs {registers.VERSION}")
     found = asdict(unpack(registers.Geometry, backend.read_register(Hub.GEOMETRY.offset)))
     found["sram_kib"] = backend.read_register(Hub.SRAM_KIB.offset)
+    if config.is_cluster and found["mesh_rows"] * found["mesh_cols"] > 1:
+        found["l2_kib"] = backend.read_register(Hub.L2_KIB.offset)
     wrong = [
         f"{name.replace('_', '.', 1)} is {value}, not {int(getattr(config, name))}"
         for name, value in found.items()

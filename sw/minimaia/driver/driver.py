@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from minimaia_hw.spec.backend import Backend, FixedMemory
-from minimaia_hw.spec.commands import COMMAND_BYTES, Engine
+from minimaia_hw.spec.commands import COMMAND_BYTES
 from minimaia_hw.spec.config import Config
 from minimaia_hw.spec.errors import DeadlockError, DeviceError, Error, RaceError
 from minimaia_hw.spec.registers import PAGE_BYTES, Hub, Status, semaphore_address
@@ -38,7 +38,7 @@ class Driver:
             self.memory = Memory(backend.fixed_memory_bytes, advice="Drop tensors, or work on smaller parts")
         else:
             self.memory = Memory(config.memory_bytes)
-        self.names = reports.Names()
+        self.names = reports.Names(config)
         self.progress = Progress()
         self.observer: Observer | None = None
         self.closed = False
@@ -46,7 +46,7 @@ class Driver:
         self.interrupted = False
         """Whether Ctrl-C ended the last wait."""
 
-        places = [(tile, engine) for tile in range(config.tiles) for engine in Engine]
+        places = config.queues
         slots = min(MAX_RING_SLOTS, self.memory.size // (RING_SHARE * COMMAND_BYTES * len(places)))
         log2 = max(slots.bit_length() - 1, 2)
         self._rings = [self.memory.allocate(COMMAND_BYTES << log2) for _ in places]

@@ -1,9 +1,11 @@
 """Errors that say which command went wrong, and why."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from minimaia_hw.spec import registers
-from minimaia_hw.spec.commands import WaitMode, decode
+from minimaia_hw.spec.commands import Engine, Signal, WaitMode, decode, members
+from minimaia_hw.spec.config import Config
 from minimaia_hw.spec.errors import DeadlockError, DeviceError, RaceError
 from minimaia_hw.spec.registers import FAULTS, Fault
 from minimaia_sim.golden import Race
@@ -15,8 +17,9 @@ from .queue import Queue, queue_index
 class Names:
     """What the user calls things while an explicit program runs."""
 
+    config: Config
     semaphores: dict[tuple[int, int], str] = field(default_factory=dict)
-    """By tile and number."""
+    """By node and number."""
     first_commands: dict[Queue, int] = field(default_factory=dict)
     """Commands are counted from the start of the program."""
 
@@ -24,7 +27,24 @@ class Names:
         entry = queue.entries.get(number)
         source = f" ({entry.source})" if entry else ""
         number -= self.first_commands.get(queue, 0)
-        return f"tile {queue.tile} {queue.engine.name.lower()}, command {number}{source}"
+        return f"{self.queue(queue.tile, queue.engine)}, command {number}{source}"
+
+    def queue(self, node: int, engine: Engine) -> str:
+        return f"{self.config.node_name(node)} {engine.name.lower()}"
+
+    def signalled(self, node: int, signal: Signal) -> str:
+        """The semaphores that a command of `node` adds to."""
+        if not signal.nodes:
+            return self.semaphore(node, signal.semaphore)
+        places: dict[str, list[int]] = {}
+        for other in members(signal.nodes):
+            places.setdefault(self.semaphore(other, signal.semaphore), []).append(other)
+        return " and ".join(f"{name} on {self.nodes(nodes)}" for name, nodes in places.items())
+
+    def nodes(self, nodes: Sequence[int]) -> str:
+        tiles = [str(node) for node in nodes if node != self.config.tiles]
+        parts = [f"tile{'s' * (len(tiles) > 1)} {', '.join(tiles)}"] * bool(tiles)
+        return " and ".join(parts + ["the hub"] * (len(tiles) < len(nodes)))
 
     def semaphore(self, tile: int, number: int) -> str:
         name = self.semaphores.get((tile, number))
@@ -53,11 +73,11 @@ def fault(queues: list[Queue], names: Names) -> DeviceError:
     for queue in queues:
         if cause := queue.read(registers.Queue.FAULT_CAUSE):
             number = queue.unwrap(queue.read(registers.Queue.FAULT_COMMAND))
-            lines.append(f"  {names.command(queue, number)}: {_explain(queue, cause, names)}")
+            lines.append(f"  {names.command(queue, number)}: {_explain(queue, number, cause, names)}")
     return DeviceError("\n".join(lines))
 
 
-def _explain(queue: Queue, cause: int, names: Names) -> str:
+def _explain(queue: Queue, number: int, cause: int, names: Names) -> str:
     if cause not in FAULTS:
         return f"unknown fault {cause}"
     meaning, subject = FAULTS[Fault(cause)]
@@ -65,7 +85,9 @@ def _explain(queue: Queue, cause: int, names: Names) -> str:
     if subject is None:
         return meaning
     if cause == Fault.OVERFLOW:
-        return f"{meaning} ({names.semaphore(queue.tile, detail)})"
+        sent = decode(queue.entries[number].command)[0].signals if number in queue.entries else ()
+        signal = next((each for each in sent if each.amount and each.semaphore == detail), Signal(detail))
+        return f"{meaning} ({names.signalled(queue.tile, signal)})"
     if cause == Fault.BAD_INDEX:
         detail -= detail >> 31 << 32
     return f"{meaning} ({subject} {hex(detail) if subject.endswith('address') else detail})"

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
+from math import prod
 
 from minimaia_hw.spec.commands import MAX_BLOCK
 from minimaia_hw.spec.config import Config
 from minimaia_hw.spec.formats import BF16, F32, I32, Format
 
 from ..lowering.tensor import largest_block
-from ..scheduler import Workspace
+from ..scheduler import Team, Workspace
 from ..view import View, subscript
 from .operands import streamed
 from .slots import Slots, footprint, reserve
@@ -33,13 +34,13 @@ class _Block:
     v: View
     mask: View | None
     position: int
-    top: View
+    top: View | None = None
     queries: View | None = None
     sums: View | None = None
 
 
 def attend(
-    tile: Workspace, out: View, q: View, k: View, v: View, mask: View | None, causal: bool, scale: float
+    team: Team, out: View, q: View, k: View, v: View, mask: View | None, causal: bool, scale: float
 ) -> None:
     """On [batch, heads, length, dim], with at least one key.
 
@@ -47,20 +48,28 @@ def attend(
     """
     if out.size == 0:
         return
-    rows = min(q.shape[2] * q.shape[1] // k.shape[1], MAX_BLOCK)
-    rows = largest_block(tile.config, rows, KEYS, tile.config.sram_bytes // PIECE_SHARE // 4)[0]
-    while 2 * sum(_sizes(tile.config, rows, q, v).values()) > resident_bytes(tile.config):
+    config = team.config
+    rows = min(q.shape[2] * q.shape[1] // k.shape[1], MAX_BLOCK, -(-prod(q.shape[:3]) // config.tiles))
+    rows = largest_block(config, rows, KEYS, config.sram_bytes // PIECE_SHARE // 4)[0]
+    while 2 * sum(_sizes(config, rows, q, v).values()) > resident_bytes(config):
         rows = 1 << (rows - 1).bit_length() - 1
 
-    with reserve(tile, _sizes(tile.config, rows, q, v)) as slots:
-        job = _Job(tile, slots, mask, causal, scale)
-        # While the vector unit weighs one step, the tensor unit scores the next and sums the one before.
-        running: list[Iterator[None]] = []
-        for block in _blocks(out, q, k, v, mask, causal, rows, job.lowest):
-            for key in range(0, block.k.shape[0], KEYS):
-                running = _advance([job.step(block, key), *running])
-        while running:
-            running = _advance(running)
+    with team.side_by_side() as tiles:
+        shares = _deal(_blocks(out, q, k, v, mask, causal, rows), len(tiles))
+        for tile, blocks in zip(tiles, shares, strict=False):
+            with reserve(tile, _sizes(config, rows, q, v)) as slots:
+                _Job(tile, slots, mask, causal, scale).run(blocks)
+
+
+def _deal(blocks: Iterator[_Block], tiles: int) -> list[list[_Block]]:
+    """Each block to the tile with the least work so far."""
+    shares: list[list[_Block]] = [[] for _ in range(tiles)]
+    scores = [0] * tiles
+    for block in blocks:
+        tile = scores.index(min(scores))
+        shares[tile].append(block)
+        scores[tile] += prod(block.q.shape[:2]) * block.k.shape[0]
+    return [share for share in shares if share]
 
 
 def _advance(steps: list[Iterator[None]]) -> list[Iterator[None]]:
@@ -83,7 +92,7 @@ def _sizes(config: Config, rows: int, q: View, v: View) -> dict[str, int]:
 
 
 def _blocks(
-    out: View, q: View, k: View, v: View, mask: View | None, causal: bool, rows: int, lowest: View
+    out: View, q: View, k: View, v: View, mask: View | None, causal: bool, rows: int
 ) -> Iterator[_Block]:
     (batch, heads, length, _), group = q.shape, q.shape[1] // k.shape[1]
     together = max(1, rows // length)
@@ -96,7 +105,7 @@ def _blocks(
             for position in range(start, end, rows):
                 part = (item, some, slice(position, min(position + rows, end)))
                 views = subscript(out, part), subscript(q, part), subscript(k, keys), subscript(v, keys)
-                yield _Block(*views, mask and subscript(mask, part), position, lowest)
+                yield _Block(*views, mask and subscript(mask, part), position)
 
 
 def _stacked(matrix: View, heads: int) -> View:
@@ -111,10 +120,19 @@ class _Job:
     ) -> None:
         self._tile, self._slots, self._causal = tile, slots, causal
         self._programs = programs(scale, mask and ("int" if mask.format is I32 else "float"))
-        self.lowest = slots["constants"].take((1, 1), F32)
+        self._lowest = slots["constants"].take((1, 1), F32)
         self._ones = slots["constants"].take((1, KEYS), BF16)
-        tile.fill(self.lowest, LOWEST)
+        tile.fill(self._lowest, LOWEST)
         tile.fill(self._ones, _BF16_ONES)
+
+    def run(self, blocks: list[_Block]) -> None:
+        # While the vector unit weighs one step, the tensor unit scores the next and sums the one before.
+        running: list[Iterator[None]] = []
+        for block in blocks:
+            for key in range(0, block.k.shape[0], KEYS):
+                running = _advance([self.step(block, key), *running])
+        while running:
+            running = _advance(running)
 
     def step(self, block: _Block, key: int) -> Iterator[None]:
         """Queue one step of keys, pausing after each of its stages."""
@@ -166,7 +184,7 @@ class _Job:
 
         diagonal = self._causal and key + scores.shape[1] - 1 > block.position
         outputs = [top, shrink, *([scores] if masks or diagonal else [])]
-        inputs = [scores, block.top, *masks]
+        inputs = [scores, block.top or self._lowest, *masks]
         if diagonal:
             for row in range(0, heads * length, length):
                 own = [

@@ -9,9 +9,9 @@ from minimaia_hw.spec.formats import I32, Format
 
 from .. import vector
 from ..lowering.functions import kernel_for
-from ..scheduler import Workspace
+from ..scheduler import Team, Workspace
 from ..vector import Kernel
-from ..view import View, round_up
+from ..view import Shape, View, round_up, subscript
 from .operands import (
     BLOCK_ELEMENTS,
     COLUMN_STEP,
@@ -22,6 +22,7 @@ from .operands import (
     is_turned,
     streamed,
 )
+from .sharding import Share, spread
 
 SRAM_SHARE = 16
 GROUP_ROWS = 8
@@ -35,13 +36,26 @@ class Constant(NamedTuple):
     format: Format
 
 
+def share_of(operands: Sequence[View | Constant], shape: Shape, share: Share) -> list[View | Constant]:
+    return [subscript(x.broadcast(shape), share) if isinstance(x, View) else x for x in operands]
+
+
 def map_elements(
-    tile: Workspace, kernel: Kernel, outputs: Sequence[View], inputs: Sequence[View | Constant]
+    team: Team, kernel: Kernel, outputs: Sequence[View], inputs: Sequence[View | Constant]
 ) -> None:
     """Run `kernel` on every element. The outputs have one shape, to which the inputs broadcast."""
     shape = outputs[0].shape
-    if 0 in shape:
-        return
+    with spread(team, shape, COLUMN_STEP) as work:
+        for tile, share in work:
+            _map_elements(
+                tile, kernel, [subscript(view, share) for view in outputs], share_of(inputs, shape, share)
+            )
+
+
+def _map_elements(
+    tile: Workspace, kernel: Kernel, outputs: Sequence[View], inputs: Sequence[View | Constant]
+) -> None:
+    shape = outputs[0].shape
     tile.prepare(kernel)
     buffers: dict[int, View] = {}
     for index, operand in enumerate(inputs):
@@ -66,22 +80,33 @@ def map_elements(
     tile.release(*buffers.values())
 
 
-def convert(tile: Workspace, target: View, source: View) -> None:
+def convert(team: Team, target: View, source: View) -> None:
     """Copy elements of any format into any other. Floats go toward zero into `i32`."""
     formats = source.format, target.format
     if formats[0] is not formats[1] and (I32 in formats or not any(format.is_mx for format in formats)):
         kernel = kernel_for(vector.to_int if target.format is I32 else vector.to_float, [source.format])
-        map_elements(tile, kernel, [target], [source])
-    elif 0 not in target.shape:
-        for there, here in _blocks(tile.config, [target, source]):
-            _pass_through(tile, there, here)
-
-
-def gather(tile: Workspace, target: View, table: View, ids: View) -> None:
-    """target[i] = table[ids[0, i]], by DMA alone. The first two are both `i32`, or neither is."""
-    count, width = target.shape
-    if width == 0:
+        map_elements(team, kernel, [target], [source])
         return
+    with spread(team, target.shape, COLUMN_STEP) as work:
+        for tile, share in work:
+            for there, here in _blocks(tile.config, [subscript(target, share), subscript(source, share)]):
+                _pass_through(tile, there, here)
+
+
+def gather(team: Team, target: View, table: View, ids: View) -> None:
+    """target[i] = table[ids[0, i]], by DMA alone. The first two are both `i32`, or neither is."""
+    with spread(team, target.shape, COLUMN_STEP) as work:
+        for tile, (rows, cols) in work:
+            _gather(
+                tile,
+                subscript(target, (rows, cols)),
+                subscript(table, (..., cols)),
+                subscript(ids, (..., rows)),
+            )
+
+
+def _gather(tile: Workspace, target: View, table: View, ids: View) -> None:
+    count, width = target.shape
     elements = _block_elements(tile.config)
     cols = min(width, elements // COLUMN_STEP * COLUMN_STEP)
     rows = elements // round_up(cols, target.format.block)

@@ -1,24 +1,28 @@
 """Batched products, with bias, activation and the cast applied in SRAM."""
 
 from itertools import product
+from math import prod
 
 from minimaia_hw.spec.formats import F32
 
 from ..lowering.tensor import accumulator_rows
-from ..scheduler import Workspace
+from ..scheduler import Team, Workspace
 from ..vector import Kernel
-from ..view import View
+from ..view import Shape, View, round_up, subscript
 from .operands import buffer_like, distinct, fetch, merge_axes
 from .patches import Patches
 from .ramp import for_short_product
+from .sharding import Share, shares
 from .slabs import Factor, Slabs
-from .tiling import MX_BLOCK, Tiling, choose_tiling
+from .tiling import MX_BLOCK, NARROWEST, Tiling, choose_tiling
 
 LAST_ROWS = 16
 """The last block leaves in slices of so many rows, so that the vector unit and DMA work side by side."""
+LOADS_HIDDEN = 4
+"""In weighing how to share a product, one in so many cycles of loading counts as not hidden."""
 
 
-def gemm(tile: Workspace, out: View, x: View, w: View, bias: View | None, epilogue: Kernel | None) -> None:
+def gemm(team: Team, out: View, x: View, w: View, bias: View | None, epilogue: Kernel | None) -> None:
     """out[..., M, N] = epilogue(x[..., M, K] times the transpose of w[..., N, K], bias).
 
     The leading axes of x and w, and all of the bias, broadcast. Without an epilogue, DMA stores the sums.
@@ -26,8 +30,40 @@ def gemm(tile: Workspace, out: View, x: View, w: View, bias: View | None, epilog
     if out.size == 0:
         return
     out, x, w, bias = _fold_batch(out, x, w, bias)
+    first = (0,) * (len(out.shape) - 2)
+    parts = _shares(team, out, x.pick(first), w.pick(first), epilogue)
+    with team.side_by_side() as tiles:
+        for tile, part in zip(tiles, parts, strict=False):
+            *batch, rows, cols = part
+            factors = subscript(x, (*batch, rows)), subscript(w, (*batch, cols))
+            _gemm(tile, subscript(out, part), *factors, bias and subscript(bias, part), epilogue)
+
+
+def _shares(team: Team, out: View, x: View, w: View, epilogue: Kernel | None) -> list[Share]:
+    """Each tile's part of `out`, whose matrices are products like that of `x` and `w`. Loads the epilogue."""
+    config, depth = team.tiles[0].config, x.shape[1]
+
+    def cycles(part: Shape) -> float:
+        *batch, rows, cols = part
+        sums = (
+            max(rows, config.tensor_cols) * round_up(cols, config.tensor_cols) * depth / config.macs_per_cycle
+        )
+        tiling = choose_tiling(config, x.block(0, rows, 0, depth), w.block(0, cols, 0, depth), out.format)
+        # Tiles share their first loads, but every load after that is a read of memory.
+        once = rows * x.format.row_bytes(depth) + cols * w.format.row_bytes(depth)
+        loads = (once + (tiling.traffic - once) * len(team.tiles)) / config.word_bytes
+        return prod(batch) * (sums + rows * cols / config.vector_lanes + loads / LOADS_HIDDEN)
+
+    multiples = (*[1] * (len(out.shape) - 1), max(NARROWEST, out.format.block))
+    parts = shares(out.shape, len(team.tiles), multiples, cycles)
+    # Before the tiles' buffers are aligned, as only some of them may need one for the code.
     if epilogue is not None:
-        tile.prepare(epilogue)
+        for tile in team.tiles[: len(parts)]:
+            tile.prepare(epilogue)
+    return parts
+
+
+def _gemm(tile: Workspace, out: View, x: View, w: View, bias: View | None, epilogue: Kernel | None) -> None:
     batch = out.shape[:-2]
     first = (0,) * len(batch)
     operands = x.pick(first), w.pick(first)
@@ -41,21 +77,30 @@ def gemm(tile: Workspace, out: View, x: View, w: View, bias: View | None, epilog
 
 
 def convolve(
-    tile: Workspace, out: View, windows: View, w: View, bias: View | None, epilogue: Kernel | None
+    team: Team, out: View, windows: View, w: View, bias: View | None, epilogue: Kernel | None
 ) -> None:
     """out[batch, N, pixels] = epilogue(w[N, K] times each of an image's `Patches`, bias[N, 1])."""
     if out.size == 0:
         return
-    if epilogue is not None:
-        tile.prepare(epilogue)
-    images, *shape = out.shape
-    columns = View.dense(0, (shape[1], w.shape[1]), windows.format)
-    job = _Product(tile, choose_tiling(tile.config, w, columns, out.format), epilogue)
-    for image in range(images):
-        patches = Patches.of(windows.pick((image,)))
-        job.multiply(
-            out.pick((image,)), w, patches, bias and bias.broadcast(tuple(shape)), image == images - 1
-        )
+    depth = w.shape[1]
+    columns = View.dense(0, (out.shape[2], depth), windows.format)
+    parts = _shares(team, out, w, columns, epilogue)
+    with team.side_by_side() as tiles:
+        for tile, (batch, rows, cols) in zip(tiles, parts, strict=False):
+            images, pixels, filters = (
+                range(out.shape[0])[batch],
+                range(out.shape[2])[cols],
+                subscript(w, rows),
+            )
+            addend = bias and subscript(bias.broadcast(out.shape[1:]), (rows, cols))
+            job = _Product(
+                tile, choose_tiling(tile.config, filters, subscript(columns, cols), out.format), epilogue
+            )
+            for image in images:
+                patches = Patches.of(windows.pick((image,))).block(pixels.start, len(pixels), 0, depth)
+                job.multiply(
+                    subscript(out, (image, rows, cols)), filters, patches, addend, image == images[-1]
+                )
 
 
 def _fold_batch(out: View, x: View, w: View, bias: View | None) -> tuple[View, View, View, View | None]:

@@ -6,11 +6,12 @@ from itertools import chain
 from minimaia_hw.spec.config import VECTOR_WIDTH, Config
 from minimaia_hw.spec.formats import F32
 
-from ..scheduler import Workspace
+from ..scheduler import Team, Workspace
 from ..vector.passes import Pass, Plan
 from ..view import Shape, View, round_up
-from .elementwise import Constant
+from .elementwise import Constant, share_of
 from .operands import BLOCK_ELEMENTS, COLUMN_STEP, as_matrices, distinct, is_turned, packs, streamed
+from .sharding import spread
 from .slots import Slots, footprint, reserve
 
 WIDEST = 1 << 15
@@ -19,17 +20,21 @@ _PARTIALS = -1
 
 
 def map_rows(
-    tile: Workspace, plan: Plan, shape: Shape, outputs: Sequence[View], inputs: Sequence[View | Constant]
+    team: Team, plan: Plan, shape: Shape, outputs: Sequence[View], inputs: Sequence[View | Constant]
 ) -> None:
     """Run `plan` along the last axis of `shape`, to which the inputs broadcast.
 
     A per-row output has one column. Rows that fit SRAM are loaded once, and others again in every pass.
     """
-    if 0 in shape:
-        return
-    values = dict(enumerate([*inputs, *outputs]))
+    with spread(team, shape, 0) as work:
+        for tile, share in work:
+            _map_rows(tile, plan, shape[-1], share_of([*inputs, *outputs], shape, share))
+
+
+def _map_rows(tile: Workspace, plan: Plan, width: int, operands: Sequence[View | Constant]) -> None:
+    values = dict(enumerate(operands))
     constants = {number: x for number, x in values.items() if isinstance(x, Constant)}
-    views = {number: x.broadcast(shape) for number, x in values.items() if isinstance(x, View)}
+    views = {number: x for number, x in values.items() if isinstance(x, View)}
     batch = as_matrices(list(views.values()), keep_rows=True)
     first = next(batch)
     job = _Job(tile, plan, dict(zip(views, first, strict=True)))
@@ -40,7 +45,7 @@ def map_rows(
             tile.fill(job.buffers[number], constant.bits)
         for matrices in chain([first], batch):
             for row in range(0, job.height, job.rows):
-                blocks = [view.block(row, job.rows, 0, shape[-1]) for view in matrices]
+                blocks = [view.block(row, job.rows, 0, width) for view in matrices]
                 for step in plan.passes:
                     job.run(step, dict(zip(views, blocks, strict=True)))
 

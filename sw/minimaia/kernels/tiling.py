@@ -28,6 +28,8 @@ class Tiling:
     panel: int
     budget: int
     """The bytes of SRAM that slabs may hold between uses."""
+    traffic: int
+    """About the bytes that it loads."""
 
     def blocks(self, rows: int, cols: int) -> Iterator[tuple[int, int, bool, bool]]:
         """Each block's row and column, and whether its x and its w will be used again."""
@@ -42,7 +44,7 @@ class Tiling:
 
 
 def choose_tiling(config: Config, x: View, w: View, result: Format) -> Tiling:
-    """For x[M, K] times the transpose of w[N, K]."""
+    """For x[M, K] times the transpose of w[N, K], on one tile."""
     (rows, depth), cols = x.shape, w.shape[0]
     sram = config.sram_bytes
     narrowest = max(NARROWEST, result.block)
@@ -52,7 +54,7 @@ def choose_tiling(config: Config, x: View, w: View, result: Format) -> Tiling:
     x_row, w_row = x.format.row_bytes(depth), w.format.row_bytes(depth)
 
     bandwidth = min(config.memory_bytes_per_cycle, config.word_bytes)
-    skinny = 2 * m * n * depth * bandwidth < (m * x_row + n * w_row) * config.macs_per_cycle // config.tiles
+    skinny = 2 * m * n * depth * bandwidth < (m * x_row + n * w_row) * config.macs_per_cycle
     slab_bytes = sram // 8 if skinny else sram // 16
     if skinny:
         # Memory sets the pace, and whole rows are one contiguous read that wastes no part of a word.
@@ -69,10 +71,15 @@ def choose_tiling(config: Config, x: View, w: View, result: Format) -> Tiling:
 
     budget = sram // 2 if skinny else sram * 5 // 8
     xs, ws = (-(-rows // m), m * x_row), (-(-cols // n), n * w_row)
+    # Less room to load ahead is worth it, if nothing is then read twice.
+    whole = min(xs[0] * xs[1] + ws[1], ws[0] * ws[1] + xs[1])
+    if not skinny and budget < whole <= sram * 3 // 4:
+        budget = whole
     x_traffic, x_panel = _residency(xs, ws, budget)
     w_traffic, w_panel = _residency(ws, xs, budget)
     x_resident = (x_traffic, rows * x_row) <= (w_traffic, cols * w_row)
-    return Tiling(m, n, k, k if skinny else step, x_resident, x_panel if x_resident else w_panel, budget)
+    panel, traffic = (x_panel, x_traffic) if x_resident else (w_panel, w_traffic)
+    return Tiling(m, n, k, k if skinny else step, x_resident, panel, budget, traffic)
 
 
 def even(total: int, most: int, multiple: int) -> int:

@@ -1,6 +1,6 @@
 """Transfers between views, as DMA commands."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import product
 
@@ -16,6 +16,7 @@ MAX_LENGTH = 1 << 20
 DIMENSIONS = 3
 _MEMORY, _SRAM = body_offset(Dma, "memory_address"), body_offset(Dma, "sram_address")
 _VALUE, _INDICES = body_offset(Dma, "value"), body_offset(Dma, "index_address")
+_NODES = body_offset(Dma, "node")
 
 Axis = tuple[int, int, int]
 """A count, a stride in memory and a stride in SRAM."""
@@ -34,6 +35,12 @@ def store(tensor: View, buffer: View, indices: View | None = None) -> Work:
     if indices is None:
         return Work(Engine.DMA_OUT, _transfer(tensor, buffer, False), reads=(buffer,))
     return Work(Engine.DMA_OUT, _indexed(tensor, buffer, indices, False), reads=(buffer, indices))
+
+
+def between(work: Work, nodes: Sequence[int]) -> Work:
+    """A load or store, with the SRAM of `nodes` in place of device memory."""
+    bits = sum(1 << node for node in nodes) << _NODES
+    return work._replace(commands=[command | bits for command in work.commands])
 
 
 def fill(buffer: View, pattern: int) -> Work:

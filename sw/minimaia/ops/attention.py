@@ -27,12 +27,12 @@ def attention(
     has_keys = k.shape[2] > 0
     result = empty(q.runtime, (*q.shape[:3], v.shape[3]), stored if has_keys else unblocked(stored))
     v, masks = decoded("attention", v), [] if mask is None else [decoded("attention", mask)]
-    with scheduled("attention", [q, k, v, *masks], result) as tile:
+    with scheduled("attention", [q, k, v, *masks], result) as team:
         if has_keys:
             given = masks[0].view.broadcast(scores) if masks else None
-            attend(tile, result.view, q.view, k.view, v.view, given, bool(causal), q.shape[3] ** -0.5)
+            attend(team, result.view, q.view, k.view, v.view, given, bool(causal), q.shape[3] ** -0.5)
         else:
-            tile.fill_memory(result.view, 0)
+            team.fill_memory(result.view, 0)
     return finished("attention", result, stored)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from minimaia_hw.spec.errors import ShapeError
 from minimaia_hw.spec.formats import I32, Format
 
-from ..scheduler import Workspace
+from ..scheduler import Team
 from ..tensor import Tensor
 from ..view import Shape, parse_format
 
@@ -73,8 +73,8 @@ def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
 
 
 @contextmanager
-def scheduled(name: str, inputs: Sequence[Tensor], *results: Tensor) -> Iterator[Workspace]:
-    """The tile on which to queue the work that writes `results`."""
+def scheduled(name: str, inputs: Sequence[Tensor], *results: Tensor) -> Iterator[Team]:
+    """The tiles on which to queue the work that writes `results`."""
     read, written = ([tensor.storage for tensor in tensors] for tensors in (inputs, results))
-    with results[0].runtime.operation(name, read, *written) as tiles:
-        yield tiles[0]
+    with results[0].runtime.operation(name, read, *written) as team:
+        yield team

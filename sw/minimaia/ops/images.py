@@ -70,8 +70,8 @@ def conv2d(
         result.view.address, (*result.shape[:2], down.places * across.places), result.view.format
     )
     addend = subscript(biases[0].view, (..., None)) if biases else None
-    with scheduled("conv2d", [image, w, *biases], result) as tile:
-        convolve(tile, out, windows, w.view, addend, epilogue(addend, None, out.format))
+    with scheduled("conv2d", [image, w, *biases], result) as team:
+        convolve(team, out, windows, w.view, addend, epilogue(addend, None, out.format))
     return finished("conv2d", result, stored)
 
 
@@ -114,8 +114,8 @@ def _largest(parts: list[Tensor], result: Tensor | None = None) -> Tensor:
     format = parts[0].view.format
     result = empty(parts[0].runtime, parts[0].shape, format) if result is None else result
     kernel = kernel_for(lambda *values: reduce(vector.maximum, values), [format] * len(parts))
-    with scheduled("max_pool2d", parts, result) as tile:
-        map_elements(tile, kernel, [result.view], [part.view for part in parts])
+    with scheduled("max_pool2d", parts, result) as team:
+        map_elements(team, kernel, [result.view], [part.view for part in parts])
     return result
 
 
@@ -126,7 +126,7 @@ def _padded(name: str, x: Tensor, down: _Window, across: _Window, format: Format
     image = empty(x.runtime, (images, height + 2 * top, width + 2 * left, channels), format)
     pattern = int.from_bytes((to_bytes(real_array(value), format) * 2)[:4], "little")
     lines = image[:, top : top + height]
-    with scheduled(name, [x], image) as tile:
+    with scheduled(name, [x], image) as team:
         for border in (
             image[:, :top],
             image[:, top + height :],
@@ -134,8 +134,8 @@ def _padded(name: str, x: Tensor, down: _Window, across: _Window, format: Format
             lines[:, :, left + width :],
         ):
             if border.view.size:
-                tile.fill_memory(border.view, pattern)
-        convert(tile, lines[:, :, left : left + width].view, x.view.permute(_CHANNELS_LAST))
+                team.fill_memory(border.view, pattern)
+        convert(team, lines[:, :, left : left + width].view, x.view.permute(_CHANNELS_LAST))
     return image
 
 

@@ -17,8 +17,8 @@ def viewed(x: Tensor, view: View) -> Tensor:
 
 def copied(name: str, x: Tensor, format: Format) -> Tensor:
     result = empty(x.runtime, x.shape, format)
-    with scheduled(name, [x], result) as tile:
-        convert(tile, result.view, x.view)
+    with scheduled(name, [x], result) as team:
+        convert(team, result.view, x.view)
     return result
 
 

@@ -45,10 +45,10 @@ def concatenate(tensors: Sequence[Tensor], axis: int = 0, *, format: str | None 
     cuts_blocks = axis == len(first) - 1 and any(start % stored.block for start in starts)
     shape = (*first[:axis], total, *first[axis + 1 :])
     result = empty(tensors[0].runtime, shape, unblocked(stored) if cuts_blocks else stored)
-    with scheduled("concatenate", tensors, result) as tile:
+    with scheduled("concatenate", tensors, result) as team:
         for x, start in zip(tensors, starts, strict=True):
             place = (*[slice(None)] * axis, slice(start, start + x.shape[axis]))
-            convert(tile, subscript(result.view, place), x.view)
+            convert(team, subscript(result.view, place), x.view)
     return finished("concatenate", result, stored)
 
 
@@ -64,6 +64,6 @@ def embedding(table: Tensor, ids: Tensor, *, format: str | None = None) -> Tenso
     # DMA converts between floating formats only.
     result = empty(table.runtime, (*ids.shape, table.shape[1]), I32 if table.view.format is I32 else stored)
     row = as_matrix("embedding", ids, 0)
-    with scheduled("embedding", [table, row], result) as tile:
-        gather(tile, as_matrix("embedding", result, -1).view, table.view, row.view)
+    with scheduled("embedding", [table, row], result) as team:
+        gather(team, as_matrix("embedding", result, -1).view, table.view, row.view)
     return finished("embedding", result, stored)

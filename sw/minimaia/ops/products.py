@@ -1,11 +1,13 @@
 """Matrix products."""
 
 from collections.abc import Callable
+from math import prod
 
 from minimaia_hw.spec.errors import ShapeError
 from minimaia_hw.spec.formats import BF16, F32, Format
 
 from .. import vector
+from ..kernels.gather_mlp import Layout, gathered_layers
 from ..kernels.gemm import gemm
 from ..kernels.mlp import panel_rows, two_layers
 from ..lowering.functions import kernel_for
@@ -56,15 +58,28 @@ def mlp(
         )
     _check_activation(activation)
 
-    # The second layer would round f32 to BF16. Only DMA quantises to MX, on its way to memory.
-    if between.is_mx or not panel_rows(x.runtime.config, x.view, w1.shape[0], w1.view.format):
-        hidden = _layer("mlp", x, w1, None, activation, between if between.is_mx else BF16)
-        return _layer("mlp", hidden, w2, None, None, stored)
+    # The second layer would round f32 to BF16.
+    config, between = x.runtime.config, between if between.is_mx else BF16
+    layout = None
+    if config.is_cluster:
+        layout = Layout.choose(config, prod(x.shape[:-1]), x.view, w1.shape[0], between)
+    # Only DMA quantises to MX, and a lone tile's DMA writes only device memory.
+    alone = (
+        not config.is_cluster
+        and not between.is_mx
+        and panel_rows(config, x.view, w1.shape[0], w1.view.format)
+    )
+    if not layout and not alone:
+        return _layer("mlp", _layer("mlp", x, w1, None, activation, between), w2, None, None, stored)
+
     result, rows = empty(x.runtime, (*x.shape[:-1], w2.shape[0]), stored), as_matrix("mlp", x, -1)
     activate = kernel_for(_activation(activation), [F32])
-    with scheduled("mlp", [rows, w1, w2], result) as tile:
-        out = as_matrix("mlp", result, -1).view
-        two_layers(tile, out, rows.view, w1.view, w2.view, activate, epilogue(None, None, stored))
+    with scheduled("mlp", [rows, w1, w2], result) as team:
+        views = as_matrix("mlp", result, -1).view, rows.view, w1.view, w2.view
+        if layout:
+            gathered_layers(team, layout, *views, activate if activation else None)
+        else:
+            two_layers(team.tiles[0], *views, activate, epilogue(None, None, stored))
     return result
 
 
@@ -87,8 +102,8 @@ def matmul(a: Tensor, b: Tensor, *, format: str = "f32") -> Tensor:
         w = swapped("matmul", b)
     if len(a.shape) == 1:
         out = _with_axis(out, len(out.shape) - 1)
-    with scheduled("matmul", [a, w], result) as tile:
-        gemm(tile, out, _matrix(a.view), _matrix(w.view), None, epilogue(None, None, written))
+    with scheduled("matmul", [a, w], result) as team:
+        gemm(team, out, _matrix(a.view), _matrix(w.view), None, epilogue(None, None, written))
     return finished("matmul", result, stored)
 
 
@@ -106,9 +121,9 @@ def _layer(
         # The product's blocks respect only the result's MX blocks, and could cut those of the bias.
         bias = copied(name, bias, F32)
     addend = None if bias is None else bias.view
-    with scheduled(name, [x, w] if bias is None else [x, w, bias], result) as tile:
+    with scheduled(name, [x, w] if bias is None else [x, w, bias], result) as team:
         gemm(
-            tile, _matrix(result.view), _matrix(x.view), w.view, addend, epilogue(addend, activation, stored)
+            team, _matrix(result.view), _matrix(x.view), w.view, addend, epilogue(addend, activation, stored)
         )
     return result
 

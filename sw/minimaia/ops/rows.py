@@ -109,8 +109,8 @@ def _with_zero(name: str, x: Tensor, axis: int) -> Tensor:
     if x.shape[axis]:
         return x
     zeros = empty(x.runtime, (*x.shape[:axis], 1, *x.shape[axis + 1 :]), unblocked(x.view.format))
-    with scheduled(name, [], zeros) as tile:
-        tile.fill_memory(zeros.view, 0)
+    with scheduled(name, [], zeros) as team:
+        team.fill_memory(zeros.view, 0)
     return zeros
 
 

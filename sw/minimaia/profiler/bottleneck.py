@@ -27,8 +27,23 @@ def find_bottleneck(recording: Recording) -> Bottleneck:
         advice = "Move fewer bytes: use narrower formats, or reuse what is in SRAM."
         return Bottleneck("memory bandwidth", f"The run used {used}. {advice}")
 
+    link = max(recording.links, key=recording.load, default=None)
+    working = max(
+        engine.share("busy", "bank") for engine in recording.engines if engine.engine in ("tensor", "vector")
+    )
+    if link and recording.load(link) >= max(SATURATED, working):
+        one, other = map(config.node_name, link)
+        share = f"{recording.load(link):.1%} of the cycles"
+        advice = "Send narrower formats, or multicast what several tiles need."
+        return Bottleneck(
+            "NoC",
+            f"The link from {one} to {other} carried a word in {share}. {advice}",
+        )
+
     engine = max(recording.engines, key=_occupied)
-    unit = f"The {_UNITS[engine.engine]}" + (f" of tile {engine.tile}" if config.tiles > 1 else "")
+    unit = f"The {_UNITS[engine.engine]}" + (
+        f" of {config.node_name(engine.tile)}" if config.is_cluster else ""
+    )
     if _occupied(engine) < SATURATED:
         return Bottleneck(
             "engines waiting for each other",

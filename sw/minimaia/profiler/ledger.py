@@ -24,7 +24,6 @@ class Ledger:
     def signal(self, sender: Command, amount: int) -> None:
         self._totals.append(self._totals[-1] + amount)
         self._senders.append(sender)
-        sender.signals.append(f"{amount} to {self._name}")
 
     def passed(self, waiter: Command, wait: commands.Wait) -> None:
         if wait.mode == WaitMode.CONSUME:

@@ -26,6 +26,9 @@ def trace_lines(recording: Recording) -> Iterator[str]:
         "commands": recording.issued,
         "bottleneck": find_bottleneck(recording).name,
         "engines": [engine._asdict() for engine in recording.engines],
+        "links": [
+            {"from": one, "to": other, "bytes": sent} for (one, other), sent in recording.links.items()
+        ],
         "error": recording.error,
     }
     yield '{"traceEvents": ['
@@ -43,8 +46,9 @@ def _events(recording: Recording) -> Iterator[dict[str, Any]]:
     def at(command: Command) -> dict[str, int]:
         return place(command.queue, lanes[command])
 
-    for tile in range(recording.config.tiles):
-        yield {"ph": "M", "name": "process_name", "pid": tile + 1, "args": {"name": f"tile {tile}"}}
+    for tile in range(recording.config.nodes):
+        name = recording.config.node_name(tile)
+        yield {"ph": "M", "name": "process_name", "pid": tile + 1, "args": {"name": name}}
     for queue, lane in sorted({(command.queue, lane) for command, lane in lanes.items()}):
         name = recording.engines[queue].engine + (f" +{lane}" if lane else "")
         yield {"ph": "M", "name": "thread_name", **place(queue, lane), "args": {"name": name}}

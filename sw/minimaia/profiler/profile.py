@@ -37,6 +37,11 @@ class Profile:
         return list(self._ready().engines)
 
     @property
+    def links(self) -> dict[tuple[int, int], int]:
+        """In a cluster, the bytes that each node sent to each neighbour. The hub is the last node."""
+        return dict(self._ready().links)
+
+    @property
     def bottleneck(self) -> str:
         return find_bottleneck(self._ready()).name
 

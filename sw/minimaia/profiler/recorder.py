@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minimaia_hw.spec import registers
-from minimaia_hw.spec.commands import Header, decode
+from minimaia_hw.spec.commands import Header, decode, members
 from minimaia_hw.spec.config import SEMAPHORES
 
-from ..driver.counters import read_counter, read_counters
+from ..driver.counters import read_counter, read_counters, read_links
 from ..driver.driver import Driver
 from ..driver.queue import Entry, Queue, queue_index
 from .describe import describe
@@ -44,11 +44,12 @@ class Recorder:
         self._running: list[deque[tuple[Command, Header]]] = [deque() for _ in driver.queues]
         self._free_since = [0] * len(driver.queues)
         self._ledgers: dict[tuple[int, int], Ledger] = {}
-        for tile in range(driver.config.tiles):
+        for tile in range(driver.config.nodes):
             for number in range(SEMAPHORES):
                 value = driver.backend.read_register(registers.semaphore_address(tile, number))
                 self._open_ledger(tile, number, value)
-        self._before, self._stalls_before = read_counters(driver.backend, driver.config.tiles), self._stalls()
+        self._before, self._stalls_before = read_counters(driver.backend, driver.config), self._stalls()
+        self._links_before = read_links(driver.backend, driver.config)
         self._origin = self._before.cycles or 0
         self._now = 0
         tracer.trace(True)
@@ -76,7 +77,7 @@ class Recorder:
     def finish(self, error: str | None) -> Recording:
         self._catch_up(go_on=False)
         driver = self._driver
-        used = read_counters(driver.backend, driver.config.tiles) - self._before
+        used = read_counters(driver.backend, driver.config) - self._before
         cycles, spent = used.cycles or 0, self._stalls() - self._stalls_before
         if error is not None:
             # The device may not be idle. Then one counter of each engine has run on since CYCLES was read.
@@ -90,7 +91,11 @@ class Recorder:
         self._abandon()
         total = Work("whole profile", 1, cycles, used.macs, used.bytes_read + used.bytes_written)
         shown = [command for command in self._commands if command.name]
-        return Recording(driver.config, total, engines, shown, len(self._commands), self._operations, error)
+        sent = read_links(driver.backend, driver.config)
+        links = {link: sent[link] - before for link, before in self._links_before.items()}
+        return Recording(
+            driver.config, total, engines, shown, len(self._commands), self._operations, error, links
+        )
 
     def _stalls(self) -> NDArray[np.int64]:
         def read(queue: Queue, counter: registers.Register) -> int:
@@ -114,7 +119,12 @@ class Recorder:
                 command.state = "complete"
                 for signal in header.signals:
                     if signal.amount:
-                        self._ledger(queue, signal.semaphore).signal(command, signal.amount)
+                        node = self._driver.queues[queue].tile
+                        command.signals.append(
+                            f"{signal.amount} to {self._driver.names.signalled(node, signal)}"
+                        )
+                        for target in members(signal.nodes) or [node]:
+                            self._ledgers[target, signal.semaphore].signal(command, signal.amount)
             for queue in _bits(started):
                 command, header = self._next(queue)
                 command.state, command.start = "unfinished", self._now
@@ -142,7 +152,9 @@ class Recorder:
     def _next(self, queue: int) -> tuple[Command, Header]:
         command, encoded = self._waiting[queue].popleft()
         header, body = decode(encoded)
-        command.name, command.macs, command.memory_bytes = describe(self._driver.queues[queue].engine, body)
+        command.name, command.macs, command.memory_bytes = describe(
+            self._driver.queues[queue].engine, body, self._driver.names
+        )
         return command, header
 
     def _end(self, command: Command) -> None:

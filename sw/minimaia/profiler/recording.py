@@ -78,10 +78,16 @@ class Recording:
     operation_names: list[str]
     error: str | None
     """What ended the block, if it raised."""
+    links: dict[tuple[int, int], int] = field(default_factory=dict)
+    """In a cluster, the bytes that each node sent to each neighbour."""
+
+    def load(self, link: tuple[int, int]) -> float:
+        """The words that crossed a link, for each cycle. Its two data planes can carry one each."""
+        return self.links[link] / self.config.word_bytes / max(self.total.cycles, 1)
 
     def track(self, queue: int) -> str:
         tile, engine, *_ = self.engines[queue]
-        return f"tile {tile} {engine}" if self.config.tiles > 1 else engine
+        return f"{self.config.node_name(tile)} {engine}" if self.config.is_cluster else engine
 
     def lanes(self) -> list[int]:
         """For each command, the first row of its engine in which it overlaps no other."""

@@ -10,7 +10,7 @@ from .bottleneck import find_bottleneck
 from .recording import CAUSES, FORMAT_VERSION, Recording
 from .summary import operation_table, troubles
 
-_SCRIPTS = ("page.js", "roofline.js", "timeline.js")
+_SCRIPTS = ("page.js", "roofline.js", "mesh.js", "timeline.js")
 
 
 def report(recording: Recording) -> str:
@@ -52,6 +52,7 @@ def _data(recording: Recording) -> dict[str, Any]:
             {"name": recording.track(queue), "cycles": {cause: getattr(engine, cause) for cause in CAUSES}}
             for queue, engine in enumerate(recording.engines)
         ],
+        "links": [[*link, sent, recording.load(link)] for link, sent in recording.links.items()],
         "operations": [asdict(work) for work in recording.operations()],
         "table": operation_table(recording),
         "calls": [shared(name) for name in recording.operation_names],

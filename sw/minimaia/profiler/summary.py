@@ -2,6 +2,7 @@
 
 from ..columns import align
 from .bottleneck import find_bottleneck
+from .mesh_map import mesh_map
 from .recording import CAUSES, Recording
 
 LISTED_OPERATIONS = 10
@@ -16,6 +17,8 @@ def summary(recording: Recording) -> str:
             for queue, engine in enumerate(recording.engines)
         ]
         parts.append(align([["engine", *CAUSES], *engines]))
+    if recording.links:
+        parts.append(mesh_map(recording))
     headings, *rows = operation_table(recording)
     if rows:
         listed = ([_printable(op), *cells] for op, *cells in rows[:LISTED_OPERATIONS])

@@ -1,14 +1,17 @@
-"""Arrays in a tile's SRAM."""
+"""Arrays in a tile's SRAM, or in L2."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..view import Shape, View, subscript
+
+if TYPE_CHECKING:
+    from .node import Node
 
 
 class Buffer:
     """Made by `Tile.buffer`. It slices into views as a tensor does."""
 
-    def __init__(self, owner: object, view: View) -> None:
+    def __init__(self, owner: "Node", view: View) -> None:
         self.owner, self.view = owner, view
 
     @property

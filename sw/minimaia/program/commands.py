@@ -1,6 +1,7 @@
-"""One tile's command lists, and the semaphores that the user puts between them."""
+"""One node's command lists, and the semaphores that the user puts between them."""
 
 import operator
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,7 +24,7 @@ class Semaphore:
     name: str
     number: int
     initial: int
-    owner: object = field(repr=False)
+    owner: "Commands" = field(repr=False)
 
 
 Amount = Semaphore | tuple[Semaphore, int]
@@ -39,8 +40,10 @@ class Links:
 
 
 class Commands:
-    def __init__(self) -> None:
+    def __init__(self, program: object, node: int, name: str) -> None:
+        self.program, self.node, self.name = program, node, name
         self.semaphores: list[Semaphore] = []
+        self._free = deque(range(SEMAPHORES))
         self._lists: dict[Engine, list[Entry]] = {engine: [] for engine in Engine}
         self._prologue: list[Entry] = []
         self._staged: Semaphore | None = None
@@ -50,17 +53,34 @@ class Commands:
         return self._lists | {Engine.DMA_IN: self._prologue + self._lists[Engine.DMA_IN]}
 
     def semaphore(self, name: str | None, initial: int) -> Semaphore:
-        number = len(self.semaphores)
-        if number == SEMAPHORES:
-            raise OutOfMemoryError(f"a tile has {SEMAPHORES} semaphores, of which vector programs take one")
-        name = f"semaphore {number}" if name is None else str(name)
-        self.semaphores.append(Semaphore(name, number, _whole(initial, 0, f'"{name}" starts at'), self))
+        self._check_free()
+        name = f"semaphore {self._free[0]}" if name is None else str(name)
+        initial = _whole(initial, 0, f'"{name}" starts at')
+        self.semaphores.append(Semaphore(name, self._free.popleft(), initial, self))
+        return self.semaphores[-1]
+
+    def reserved(self, name: str) -> Semaphore:
+        """One from the top down, so that it has the same number on every node."""
+        self._check_free()
+        self.semaphores.append(Semaphore(name, self._free.pop(), 0, self))
         return self.semaphores[-1]
 
     def links(self, wait: Amounts, signal: Amounts) -> Links:
+        waits = []
+        for semaphore, amount in totals(wait, self.program).items():
+            if semaphore.owner is not self:
+                raise ShapeError(
+                    f'{self.name} cannot wait for "{semaphore.name}", which is {semaphore.owner.name}\'s: '
+                    "a node waits only for its own semaphores"
+                )
+            waits.append(wait_bits(WaitMode.CONSUME, semaphore.number, amount))
+        targets: dict[tuple[int, int], int] = {}
+        for semaphore, amount in totals(signal, self.program).items():
+            alike = semaphore.number, amount
+            targets[alike] = targets.get(alike, 0) | 1 << semaphore.owner.node
+        own = 1 << self.node
         return Links(
-            [wait_bits(WaitMode.CONSUME, number, amount) for number, amount in self._totals(wait).items()],
-            [pack(Signal(number, amount)) for number, amount in self._totals(signal).items()],
+            waits, [pack(Signal(*alike, nodes=nodes * (nodes != own))) for alike, nodes in targets.items()]
         )
 
     def add(self, works: Sequence[Work], engine: Engine, links: Links) -> None:
@@ -100,20 +120,26 @@ class Commands:
             written.write(*view.span(), Mark(work.engine))
         return overlap
 
-    def _totals(self, amounts: Any) -> dict[int, int]:
-        totals: dict[int, int] = {}
-        single = not isinstance(amounts, list | tuple) or _is_pair(amounts)
-        for item in () if amounts is None else [amounts] if single else amounts:
-            semaphore, amount = item if _is_pair(item) else (item, 1)
-            if not isinstance(semaphore, Semaphore):
-                raise ShapeError(f"expected a semaphore, (semaphore, amount) or a list of them, not {item!r}")
-            if semaphore.owner is not self:
-                raise ShapeError(f'semaphore "{semaphore.name}" belongs to another tile or program')
-            what = f'an amount of "{semaphore.name}" is'
-            totals[semaphore.number] = _whole(
-                totals.get(semaphore.number, 0) + _whole(amount, 1, what), 1, what
+    def _check_free(self) -> None:
+        if not self._free:
+            raise OutOfMemoryError(
+                f"a tile has {SEMAPHORES} semaphores, of which vector programs take one and collectives four"
             )
-        return totals
+
+
+def totals(amounts: Any, program: object) -> dict[Semaphore, int]:
+    """What a `wait` or a `signal` comes to for each semaphore."""
+    sums: dict[Semaphore, int] = {}
+    single = not isinstance(amounts, list | tuple) or _is_pair(amounts)
+    for item in () if amounts is None else [amounts] if single else amounts:
+        semaphore, amount = item if _is_pair(item) else (item, 1)
+        if not isinstance(semaphore, Semaphore):
+            raise ShapeError(f"expected a semaphore, (semaphore, amount) or a list of them, not {item!r}")
+        if semaphore.owner.program is not program:
+            raise ShapeError(f'semaphore "{semaphore.name}" belongs to another program')
+        what = f'an amount of "{semaphore.name}" is'
+        sums[semaphore] = _whole(sums.get(semaphore, 0) + _whole(amount, 1, what), 1, what)
+    return sums
 
 
 def _is_pair(item: object) -> bool:

@@ -16,6 +16,7 @@ from minimaia_hw.spec.commands import (
     Vector,
     WaitMode,
     decode,
+    members,
 )
 from minimaia_hw.spec.formats import BY_CODE
 
@@ -36,11 +37,11 @@ def list_unfinished(driver: Driver) -> str:
 def list_queue(tile: int, engine: Engine, entries: Mapping[int, Entry], names: Names) -> Iterator[str]:
     """A heading, then each command under its number, with its waits, its signals and its source."""
     if entries:
-        yield f"tile {tile} {engine.name.lower()}:"
+        yield f"{names.queue(tile, engine)}:"
     for number, entry in entries.items():
         header, body = decode(entry.command)
         yield (
-            "; ".join([f"{number:4}  {_body(engine, body)}", *_links(tile, header, names)])
+            "; ".join([f"{number:4}  {_body(engine, body, names)}", *_links(tile, header, names)])
             + f"  # {entry.source}"
         )
 
@@ -54,17 +55,17 @@ def _links(tile: int, header: Header, names: Names) -> Iterator[str]:
             yield f"wait {name} to reach {wait.amount}"
     for signal in header.signals:
         if signal.amount:
-            yield f"signal {signal.amount} of {names.semaphore(tile, signal.semaphore)}"
+            yield f"signal {signal.amount} of {names.signalled(tile, signal)}"
     if not header.overlap:
         yield "no overlap"
 
 
-def _body(engine: Engine, body: Body | None) -> str:
+def _body(engine: Engine, body: Body | None, names: Names) -> str:
     match body:
         case None:
             return "invalid"
         case Dma():
-            return _transfer(body, inward=engine is Engine.DMA_IN)
+            return _transfer(body, names, inward=engine is Engine.DMA_IN)
         case Matmul():
             a = _place(body.a_format, body.a_address, body.a_stride)
             b = _place(body.b_format, body.b_address, body.b_stride)
@@ -85,11 +86,13 @@ def _body(engine: Engine, body: Body | None) -> str:
     return "sync"
 
 
-def _transfer(body: Dma, *, inward: bool) -> str:
+def _transfer(body: Dma, names: Names, *, inward: bool) -> str:
     used = max((index + 1 for index, dim in enumerate(body.dims) if dim.count != 1), default=0)
     dims = body.dims[: max(used, body.mode in (DmaMode.TRANSPOSE, DmaMode.INDEXED))][::-1]
     far = (dim.memory_stride for dim in dims)
-    memory = "memory " + _place(body.memory_format, body.memory_address, *far, bits=MEMORY_ADDRESS_BITS)
+    memory = f"{names.nodes(members(body.node)) or 'memory'} " + _place(
+        body.memory_format, body.memory_address, *far, bits=MEMORY_ADDRESS_BITS
+    )
     sram = "sram " + _place(body.sram_format, body.sram_address, *(dim.sram_stride for dim in dims))
     source, target = (memory, sram) if inward else (sram, memory)
     size = "x".join(str(count) for count in (*(dim.count for dim in dims), body.length))

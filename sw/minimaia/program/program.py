@@ -1,14 +1,26 @@
 """A list of commands for each engine, which a device can run any number of times."""
 
+from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
+from minimaia_hw.spec.commands import Engine
 from minimaia_hw.spec.errors import ShapeError
 
+from ..driver.memory import Storage
 from ..driver.queue import queue_index
 from ..driver.reports import Names
+from ..lowering import dma
 from ..runtime import Launch
+from ..tensor import Tensor
 from ..vector import disassemble
+from ..view import View, subscript
+from .buffer import Buffer
+from .commands import Amounts, Links, totals
+from .exchange import Exchange
 from .listing import list_queue
+from .node import Node
+from .shards import places, program_of
 from .tile import Tile
 
 if TYPE_CHECKING:
@@ -20,38 +32,126 @@ class Program:
 
     def __init__(self, device: "Device") -> None:
         self.runtime = device.runtime
-        self._tiles = [Tile(self.runtime, number) for number in range(device.config.tiles)]
+        config = device.config
+        self.tiles = tuple(Tile(self, number) for number in range(config.tiles))
+        self.nodes: tuple[Node, ...] = (
+            *self.tiles,
+            *(Node(self, n) for n in range(config.tiles, config.nodes)),
+        )
 
     def tile(self, number: int) -> Tile:
-        if number not in range(len(self._tiles)):
+        if number not in range(len(self.tiles)):
             raise ShapeError(
-                f"there is no tile {number!r}: the device has {len(self._tiles)}, numbered from 0"
+                f"there is no tile {number!r}: the device has {len(self.tiles)}, numbered from 0"
             )
-        return self._tiles[number]
+        return self.tiles[number]
+
+    @property
+    def hub(self) -> Node:
+        """A cluster's L2, with its own DMA queues and semaphores."""
+        if not self.runtime.config.is_cluster:
+            raise ShapeError("only a device of several tiles has L2 and DMA in its hub")
+        return self.nodes[-1]
+
+    def scatter(
+        self,
+        buffers: Sequence[Buffer],
+        tensor: Tensor,
+        by: str = "rows",
+        *,
+        wait: Amounts = None,
+        signal: Amounts = None,
+    ) -> None:
+        """Have each tile load its part of `tensor`, cut by "rows", "columns" or "blocks" to fit its buffer.
+
+        Each tile takes those of the waits and signals that name its own semaphores.
+        """
+        parts, links = (
+            self._parts("scatter", tensor, buffers, by),
+            self.links_by_node(wait, signal, self.tiles),
+        )
+        works = [dma.load(buffer.view, part) for buffer, part in zip(buffers, parts, strict=True)]
+        for tile, work in zip(self.tiles, works, strict=True):
+            tile.commands.add([work], Engine.DMA_IN, links[tile])
+        if not self.stores(tensor.storage):
+            self.tiles[0].reads.add(tensor.storage)
+
+    def gather(
+        self,
+        tensor: Tensor,
+        buffers: Sequence[Buffer],
+        by: str = "rows",
+        *,
+        wait: Amounts = None,
+        signal: Amounts = None,
+    ) -> None:
+        """Have each tile store its buffer into its part of `tensor`: the reverse of `scatter`."""
+        parts, links = (
+            self._parts("gather", tensor, buffers, by),
+            self.links_by_node(wait, signal, self.tiles),
+        )
+        works = [dma.store(part, buffer.view) for buffer, part in zip(buffers, parts, strict=True)]
+        for tile, work in zip(self.tiles, works, strict=True):
+            tile.commands.add([work], Engine.DMA_OUT, links[tile])
+        self.tiles[0].writes.add(tensor.storage)
 
     def disassemble(self) -> str:
         """Every queue's commands, numbered as errors number them, and then the vector programs."""
-        names = Names({place: name for place, (name, _) in self.compile().semaphores.items()})
+        names = Names(
+            self.runtime.config, {place: name for place, (name, _) in self.compile().semaphores.items()}
+        )
         lines: list[str] = []
-        for tile in self._tiles:
-            for engine, entries in tile.commands.entries().items():
-                lines += list_queue(tile.number, engine, dict(enumerate(entries)), names)
-            for kernel, code in tile.code.items():
-                lines += [f"tile {tile.number} code at {code.address:#x}:", disassemble(kernel)]
+        for node in self.nodes:
+            for engine, entries in node.commands.entries().items():
+                lines += list_queue(node.number, engine, dict(enumerate(entries)), names)
+            for kernel, code in node.code.items() if isinstance(node, Tile) else ():
+                lines += [f"{node.name} code at {code.address:#x}:", disassemble(kernel)]
         return "\n".join(lines)
 
     def compile(self) -> Launch:
         return Launch(
             commands={
-                queue_index(tile.number, engine): entries
-                for tile in self._tiles
-                for engine, entries in tile.commands.entries().items()
+                queue_index(node, engine): self.nodes[node].commands.entries()[engine]
+                for node, engine in self.runtime.config.queues
             },
             semaphores={
-                (tile.number, semaphore.number): (semaphore.name, semaphore.initial)
-                for tile in self._tiles
-                for semaphore in tile.commands.semaphores
+                (node.number, semaphore.number): (semaphore.name, semaphore.initial)
+                for node in self.nodes
+                for semaphore in node.commands.semaphores
             },
-            reads={storage for tile in self._tiles for storage in tile.reads},
-            writes={storage for tile in self._tiles for storage in tile.writes},
+            reads={storage for node in self.nodes for storage in node.reads},
+            writes={storage for node in self.nodes for storage in node.writes},
         )
+
+    @cached_property
+    def exchange(self) -> Exchange:
+        return Exchange(self)
+
+    def stores(self, storage: Storage) -> bool:
+        return any(storage in node.writes for node in self.nodes)
+
+    def links_by_node(self, wait: Amounts, signal: Amounts, nodes: Sequence[Node]) -> dict[Node, Links]:
+        """For each of `nodes`, the waits and signals that name its own semaphores."""
+        waits, signals = totals(wait, self), totals(signal, self)
+        for semaphore in (*waits, *signals):
+            if self.nodes[semaphore.owner.node] not in nodes:
+                raise ShapeError(
+                    f'semaphore "{semaphore.name}" belongs to the hub, which takes no part in this'
+                )
+        return {
+            node: node.commands.links(
+                *(
+                    [pair for pair in each.items() if pair[0].owner is node.commands]
+                    for each in (waits, signals)
+                )
+            )
+            for node in nodes
+        }
+
+    def _parts(self, name: str, tensor: Tensor, buffers: Sequence[Buffer], by: str) -> list[View]:
+        if not isinstance(tensor, Tensor) or tensor.runtime is not self.runtime:
+            raise ShapeError(f"{name} takes a tensor of this device, not {tensor!r}")
+        if program_of(name, buffers) is not self:
+            raise ShapeError(f"the buffers of {name} belong to another program")
+        shapes, cols = [buffer.shape for buffer in buffers], self.runtime.config.mesh_cols
+        return [subscript(tensor.view, place) for place in places(name, tensor.shape, shapes, by, cols)]

@@ -1,6 +1,8 @@
 """One tile as a kernel sees it: take buffers, queue commands on them in order, and release them."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from minimaia_hw.spec.config import ACCUMULATOR_ROWS
 from minimaia_hw.spec.errors import OutOfMemoryError
@@ -8,9 +10,16 @@ from minimaia_hw.spec.formats import I32, Format
 
 from ..allocator import Recycler
 from ..lowering import dma, tensor, vector
+from ..lowering.encoding import Work
 from ..vector import Kernel
 from ..view import Shape, View, round_up
 from .ordering import Ordering
+
+
+class Step(NamedTuple):
+    work: Work
+    far: View | None
+    nodes: Sequence[int]
 
 
 class Workspace:
@@ -20,7 +29,12 @@ class Workspace:
     """
 
     def __init__(self, ordering: Ordering, tile: int, find_code: Callable[[Kernel], View]) -> None:
-        self.config = ordering.driver.config
+        whole = ordering.driver.config
+        share = max(1, whole.memory_bytes_per_cycle // whole.tiles)
+        self.config = replace(whole, mesh_rows=1, mesh_cols=1, memory_bytes_per_cycle=share)
+        """This tile alone, with its share of memory's bandwidth."""
+        self.held: list[Step] | None = None
+        """Where commands go instead of their queues, until the other tiles have theirs."""
         self._ordering, self._tile, self._find_code = ordering, tile, find_code
         self._word = self.config.word_bytes
         self.forget_programs()
@@ -31,6 +45,10 @@ class Workspace:
         self._sram = Recycler(self.config.sram_bytes)
         self._accumulators = Recycler(ACCUMULATOR_ROWS)
         self._kept: dict[Hashable, View] = {}
+
+    def mirror(self, other: "Workspace") -> None:
+        self._sram.mirror(other._sram)
+        self._kept = other._kept.copy()
 
     def forget_programs(self) -> None:
         self._programs = vector.InstructionMemory()
@@ -68,19 +86,23 @@ class Workspace:
         self._accumulators.release(row)
 
     def load(self, buffer: View, source: View, indices: View | None = None) -> None:
-        self._ordering.issue(self._tile, dma.load(buffer, source, indices), source)
+        self._issue(dma.load(buffer, source, indices), source)
 
     def store(self, target: View, buffer: View) -> None:
-        self._ordering.issue(self._tile, dma.store(target, buffer), target)
+        self._issue(dma.store(target, buffer), target)
+
+    def send(self, target: View, buffer: View, nodes: Sequence[int]) -> None:
+        """Store into the SRAM of `nodes`, which may include this one."""
+        self._issue(dma.store(target, buffer), target, nodes)
 
     def fill(self, buffer: View, pattern: int) -> None:
-        self._ordering.issue(self._tile, dma.fill(buffer, pattern))
+        self._issue(dma.fill(buffer, pattern))
 
     def fill_memory(self, target: View, pattern: int) -> None:
-        self._ordering.issue(self._tile, dma.fill_memory(target, pattern), target)
+        self._issue(dma.fill_memory(target, pattern), target)
 
     def matmul(self, c: View | None, a: View, b: View, accumulator: int, *, first: bool) -> None:
-        self._ordering.issue(self._tile, tensor.matmul(c, a, b, accumulator, first))
+        self._issue(tensor.matmul(c, a, b, accumulator, first))
 
     def prepare(self, kernel: Kernel) -> int:
         """Have `kernel` in instruction memory, and return where. Call it early to hide the load."""
@@ -88,7 +110,7 @@ class Workspace:
             code = self._find_code(kernel)
             staging = self.buffer(code.shape, I32)
             self.load(staging, code)
-            self._ordering.issue(self._tile, self._programs.load(kernel, staging))
+            self._issue(self._programs.load(kernel, staging))
             self.release(staging)
         return self._programs.starts[kernel]
 
@@ -106,4 +128,10 @@ class Workspace:
         views = (*inputs, *outputs)
         shape = shape or (max(view.shape[0] for view in views), max(view.shape[1] for view in views))
         work = vector.vector(kernel, self.prepare(kernel), outputs, inputs, shape, partials, scalar)
-        self._ordering.issue(self._tile, work)
+        self._issue(work)
+
+    def _issue(self, work: Work, far: View | None = None, nodes: Sequence[int] = ()) -> None:
+        if self.held is None:
+            self._ordering.issue(self._tile, work, far, nodes)
+        else:
+            self.held.append(Step(work, far, nodes))

@@ -8,7 +8,7 @@ from minimaia_hw.parts.ports import OWNER_BITS
 from minimaia_hw.spec.bitfields import pack
 from minimaia_hw.spec.commands import BODIES, Engine, LoadProgram
 from minimaia_hw.spec.registers import Fault
-from minimaia_sim.golden.spaces import Memory
+from minimaia_sim.golden.spaces import Fabric
 from minimaia_sim.golden.tile import Tile
 from verif import commands
 
@@ -31,7 +31,7 @@ class Lockstep:
     def __init__(self, bench, engine, stall=0.0, latency=None):
         self._bench, self._engine = bench, engine
         config = replace(bench.config, sram_kib=SRAM_BYTES >> 10, memory_mib=MEMORY_BYTES >> 20)
-        self.golden = Tile(config, Memory(config))
+        self.golden = Tile(config, Fabric(config))
         self.sram, self.memory = (
             np.resize(np.frombuffer(commands.mixed_bytes(bench.rng, 129 << 10), np.uint8), size)
             for size in (SRAM_BYTES, MEMORY_BYTES)

@@ -1,0 +1,102 @@
+"""All the tiles of a device, as a kernel's entry point sees them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import zip_longest
+
+from ..allocator import Recycler
+from ..lowering import dma
+from ..vector import Kernel
+from ..view import View, round_up
+from .ordering import Ordering
+from .workspace import Step, Workspace
+
+SHORTEST_MULTICAST = 2048
+"""Bytes. For fewer, each tile's own read is quicker than the way through L2."""
+
+
+class Team:
+    def __init__(self, ordering: Ordering, find_code: Callable[[Kernel], View]) -> None:
+        self.config = ordering.driver.config
+        self.tiles = [Workspace(ordering, node, find_code) for node in range(self.config.tiles)]
+        self._ordering = ordering
+        self.restart()
+
+    def restart(self) -> None:
+        """Take back all buffers and accumulators."""
+        self._l2 = Recycler(self.config.l2_bytes)
+        for tile in self.tiles:
+            tile.restart()
+
+    def forget_programs(self) -> None:
+        for tile in self.tiles:
+            tile.forget_programs()
+
+    def fill_memory(self, target: View, pattern: int) -> None:
+        self.tiles[0].fill_memory(target, pattern)
+        self.settle()
+
+    def align(self) -> None:
+        """Have the same requests get the same buffers on every tile. None may be in use."""
+        for tile in self.tiles[1:]:
+            tile.mirror(self.tiles[0])
+
+    def settle(self) -> None:
+        """Between two calls, no two tiles write the same far byte, and none reads what another writes."""
+        self._ordering.settle()
+
+    @contextmanager
+    def side_by_side(self) -> Iterator[Sequence[Workspace]]:
+        """Give each tile its share of a job in turn. The shares are then queued in step with each other.
+
+        What several tiles load in the same step into the same buffer is read once, and multicast.
+        """
+        if not self.config.is_cluster:
+            yield self.tiles
+            return
+        self.align()
+        shares: list[list[Step]] = [[] for _ in self.tiles]
+        try:
+            for tile, share in zip(self.tiles, shares, strict=True):
+                tile.held = share
+            yield self.tiles
+        finally:
+            for tile in self.tiles:
+                tile.held = None
+        for steps in zip_longest(*shares):
+            alike: defaultdict[Hashable, list[int]] = defaultdict(list)
+            for node, step in enumerate(steps):
+                if step is not None:
+                    alike[self._shareable(step) or node].append(node)
+            for nodes in alike.values():
+                step = steps[nodes[0]]
+                if len(nodes) > 1 and step.far:
+                    self.multicast(step.work.writes[0], step.far, nodes)
+                else:
+                    self._ordering.issue(nodes[0], *step)
+        self.settle()
+
+    def multicast(self, buffer: View, source: View, nodes: Sequence[int]) -> None:
+        """Load `source` into the same `buffer` of several tiles. The hub reads it, once, if L2 has room."""
+        (low, high), word, hub = buffer.span(), self.config.word_bytes, self.config.tiles
+        # The copy in L2 lies as the buffer does, so that it leaves as whole words.
+        low -= low % word
+        address = self._l2.allocate(round_up(high - low, word))
+        if address is None:
+            for node in nodes:
+                self.tiles[node].load(buffer, source)
+            return
+        copy = buffer.at(address + buffer.address - low)
+        self._ordering.issue(hub, dma.load(copy, source), source)
+        self._ordering.issue(hub, dma.store(buffer, copy), buffer, nodes)
+        self._ordering.settle_sram()
+        self._l2.release(address)
+
+    @staticmethod
+    def _shareable(step: Step) -> Hashable:
+        work, far, _ = step
+        is_plain_load = far is not None and work.writes and not work.reads
+        return (
+            (work.writes[0], far) if is_plain_load and work.writes[0].nbytes >= SHORTEST_MULTICAST else None
+        )

@@ -1,0 +1,133 @@
+"""Ops on several tiles: the same bits, every tile at work, and the cycles that a cluster is for."""
+
+import numpy as np
+import pytest
+
+import minimaia as mm
+from minimaia_hw.spec.registers import Tile, tile_address
+from verif.system.support import assert_same_bits, backend_of, poison
+
+ops = mm.ops
+ROWS, HEADS, IMAGE = (37, 100), (1, 4, 20, 24), (1, 5, 14, 15)
+EVERY_OP = {
+    "matmul": (ops.matmul, (2, 40, 33), (2, 33, 40)),
+    "linear": (lambda *x: ops.linear(*x, activation="gelu", format="mx6"), ROWS, (130, 100), 130),
+    "mlp": (lambda *x: ops.mlp(*x, exchange="mxfp4", format="bf16"), (2, 9, 40), (150, 40), (130, 150)),
+    "conv2d": (lambda *x: ops.conv2d(*x, padding=1), IMAGE, (12, 5, 3, 3), 12),
+    **{name: (getattr(ops, name), ROWS, 100) for name in ("add", "sub", "mul", "div", "maximum", "rms_norm")},
+    **{name: (getattr(ops, name), ROWS, (37, 1), 100) for name in ("fma", "where")},
+    **{name: (getattr(ops, name), ROWS) for name in ("exp", "log", "sqrt", "rsqrt", "tanh", "sin", "cos")},
+    **{name: (getattr(ops, name), ROWS) for name in ("sigmoid", "relu", "gelu", "silu", "transpose")},
+    **{name: (getattr(ops, name), ROWS) for name in ("sum", "mean", "max", "argmax", "softmax")},
+    "layer_norm": (ops.layer_norm, ROWS, 100, 100),
+    "attention": (lambda *x: ops.attention(*x, causal=True), HEADS, (1, 2, 70, 24), (1, 2, 70, 24)),
+    "cast": (lambda x: ops.cast(x, "mxint8"), (1, 4000)),
+    "concatenate": (lambda *x: ops.concatenate(x, 1), ROWS, (37, 9)),
+    "embedding": (lambda table, x: ops.embedding(table, ops.argmax(x)), (50, 70), (30, 50)),
+    "max_pool2d": (lambda x: ops.max_pool2d(x, 3, 2, 1), IMAGE),
+    "apply": (lambda x: ops.apply(lambda row: row - mm.vector.max(row), x), ROWS),
+}
+
+
+def run(dev, op, arrays):
+    tensors = [dev.tensor(array, "bf16") for array in arrays]
+    before = dev.counters()
+    result = op(*tensors)
+    return result.numpy(), dev.counters() - before
+
+
+def commands_by_tile(dev):
+    return np.array(
+        [backend_of(dev).read_register(tile_address(n, Tile.COMMANDS)) for n in range(dev.config.tiles)]
+    )
+
+
+def test_the_list_holds_every_op():
+    assert sorted(EVERY_OP) == sorted(ops.__all__)
+
+
+@pytest.mark.parametrize("name", EVERY_OP)
+def test_every_op_uses_every_tile_and_keeps_its_bits(device, backend, rng, name):
+    op, *shapes = EVERY_OP[name]
+    arrays, dev = [rng.normal(size=shape) for shape in shapes], device("cluster", backend)
+    before = commands_by_tile(dev)
+    assert_same_bits(run(dev, op, arrays)[0], run(device("tile", "model"), op, arrays)[0])
+    assert (commands_by_tile(dev) > before).all()
+
+
+@pytest.mark.parametrize("mesh", ["cluster", "1x2", "3x1", pytest.param("4x4", marks=pytest.mark.full)])
+def test_linear_gives_the_same_bits_on_every_mesh(device, backend, rng, mesh):
+    arrays, dev = [rng.normal(size=shape) for shape in ((70, 200), (136, 200), 136)], device(mesh, backend)
+    poison(dev)
+    assert_same_bits(run(dev, ops.linear, arrays)[0], run(device("tile", "model"), ops.linear, arrays)[0])
+
+
+@pytest.mark.parametrize("mesh", ["cluster", "3x1", "4x4"])
+def test_a_chain_of_ops_needs_no_wait_by_the_host(device, rng, mesh):
+    """Each op cuts its work another way than the one before, and reuses memory that the one before read."""
+
+    def chain(x, w, gain):
+        for _ in range(3):
+            x = ops.transpose(ops.softmax(ops.mlp(ops.rms_norm(ops.add(ops.linear(x, w), x), gain), w, w), 0))
+        return x
+
+    arrays = [rng.normal(size=shape) for shape in ((96, 96), (96, 96), 96)]
+    assert_same_bits(run(device(mesh), chain, arrays)[0], run(device("tile"), chain, arrays)[0])
+
+
+@pytest.mark.parametrize("exchange", ["bf16", "f32", "mx9", "mxfp4"])
+@pytest.mark.parametrize(
+    ("mesh", "rows", "widths"),
+    [("cluster", 140, (70, 200, 33)), ("3x1", 70, (100, 130, 100)), ("4x4", 1, (16, 600, 1))],
+)
+def test_mlp_is_two_linears_and_writes_only_its_result(device, rng, mesh, rows, widths, exchange):
+    arrays = [rng.normal(size=shape) for shape in ((rows, widths[0]), widths[1::-1], widths[:0:-1])]
+    y, used = run(device(mesh), lambda *x: ops.mlp(*x, exchange=exchange), arrays)
+    expected, _ = run(
+        device("tile"),
+        lambda x, w1, w2: ops.linear(ops.linear(x, w1, activation="gelu", format=exchange), w2),
+        arrays,
+    )
+    assert_same_bits(y, expected)
+    assert used.bytes_written < y.nbytes + rows * 8 * 32
+
+
+def test_512_cubed_runs_near_the_peak_of_four_tiles_and_reads_its_inputs_once(device, rng):
+    _, used = run(device("cluster", "rtl"), ops.linear, rng.normal(size=(2, 512, 512)))
+    assert 512**3 / 1024 / used.cycles >= 0.94
+    assert used.bytes_read <= 1.15 * 2 * 512 * 512 * 2
+
+
+def test_one_row_runs_at_memory_speed(device, rng):
+    _, used = run(device("cluster", "rtl"), ops.linear, [rng.normal(size=(n, 576)) for n in (1, 1536)])
+    assert (1537 * 576 * 2 + 1536 * 4) / 32 / used.cycles >= 0.90
+
+
+def test_mlp_hides_its_exchange(device, rng):
+    arrays = [rng.normal(size=shape) for shape in ((256, 384), (1536, 384), (384, 1536))]
+    y, used = run(device("cluster", "rtl"), lambda *x: ops.mlp(*x, exchange="mx9"), arrays)
+    assert 2 * 256 * 384 * 1536 / 1024 / used.cycles >= 0.90
+    assert used.bytes_written == y.nbytes
+
+
+def test_all_gather_keeps_each_tile_s_input_link_busy(device):
+    dev, size = device("cluster", "rtl"), 48 << 10
+    program = mm.Program(dev)
+    inputs, outputs = ([program.tile(n).buffer(parts * size // 4) for n in range(4)] for parts in (1, 4))
+    mm.collectives.all_gather(outputs, inputs)
+    before = dev.counters()
+    dev.run(program)
+    assert 3 * size / 32 / (dev.counters() - before).cycles >= 0.90
+
+
+def test_the_profile_maps_the_traffic_of_the_mesh(device, rng, tmp_path):
+    dev = device("cluster", "rtl")
+    with dev.profile() as profile:
+        _, used = run(dev, ops.linear, rng.normal(size=(2, 128, 64)))
+    assert sum(profile.links.values()) == used.noc_bytes
+    assert len(profile.links) == 10
+    assert profile.links[0, 4] == used.bytes_written
+    assert f"{profile.links[2, 0]:,}" in profile.summary().partition("[hub]")[2]
+    assert "hub dma_out" in profile.summary()
+    profile.save(tmp_path)
+    assert f"[0,4,{used.bytes_written}," in (tmp_path / "report.html").read_text()
