@@ -8,8 +8,10 @@ import sys
 
 import pytest
 
+from minimaia_hw.boards.board import board_verilog
 from minimaia_hw.spec import commands, registers
 from minimaia_hw.spec.commands import Dimension, Dma, Engine, Signal
+from minimaia_hw.spec.config import PRESETS
 from minimaia_sim.rtl.toolchain import verilator
 from verif.chip import icarus
 
@@ -124,3 +126,8 @@ def test_the_waivers_suffice_and_the_testbench_passes_in_verilator(tmp_path, pre
     run(folder, "verilator", "--lint-only", "-Wall", "minimaia.vlt", "-f", "minimaia.f", **environment)
     run(folder, "verilator", "--binary", "-j", "2", "tb_minimaia.v", "-f", "minimaia.f", **environment)
     assert run(folder, "obj_dir/Vtb_minimaia").startswith("PASS")
+
+
+@pytest.mark.full
+def test_the_board_holds_the_exported_chip_byte_for_byte(verilog):
+    assert board_verilog(PRESETS["fpga"])["minimaia.v"] == verilog

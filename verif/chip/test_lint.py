@@ -1,3 +1,5 @@
+"""Every preset passes all of Verilator's lint but the waivers, and so has no latch and no combinational loop."""
+
 import subprocess
 
 import pytest
@@ -7,22 +9,41 @@ from minimaia_hw.spec.config import PRESETS
 from minimaia_sim.rtl.toolchain import verilator
 from verif.benches.kit import build
 
+OPTIONS = ["--lint-only", "-Wall", *(f"-Wno-{name}" for name in LINT_WAIVERS), "--top-module", TOP]
+
+
+def complaints(directory, verilog):
+    source = directory / f"{TOP}.v"
+    source.write_text(verilog)
+    run = subprocess.run(
+        [verilator().executable, *OPTIONS, source], capture_output=True, text=True, check=False
+    )
+    source.unlink()
+    warnings = [line for line in run.stderr.splitlines() if line.startswith("%")]
+    return "\n".join(warnings[:20]) or (f"status {run.returncode}: {run.stderr}" if run.returncode else "")
+
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_the_exported_verilog_passes_all_of_verilators_lint_but_the_waivers(preset):
+def test_the_exported_verilog_is_clean(preset):
     """It takes most of a minute, so a clean run is cached like a build."""
-    tools = verilator()
-    options = ["--lint-only", "-Wall", *(f"-Wno-{name}" for name in LINT_WAIVERS), "--top-module", TOP]
 
     def lint(directory):
-        source = directory / f"{TOP}.v"
-        source.write_text(chip_verilog(PRESETS[preset]))
-        run = subprocess.run(
-            [tools.executable, *options, source], capture_output=True, text=True, check=False
-        )
-        warnings = [line for line in run.stderr.splitlines() if line.startswith("%")]
-        if run.returncode or warnings:
-            pytest.fail("\n".join(warnings[:20]) or run.stderr, pytrace=False)
-        source.unlink()
+        if found := complaints(directory, chip_verilog(PRESETS[preset])):
+            pytest.fail(found, pytrace=False)
 
-    build.cached("lint", (build.SOURCES, preset, options, tools.version), lint).close()
+    build.cached("lint", (build.SOURCES, preset, OPTIONS, verilator().version), lint).close()
+
+
+@pytest.mark.parametrize(
+    ("rule", "body"),
+    [
+        ("LATCH", "reg held; always @* if (a) held = b; assign y = held;"),
+        ("UNOPTFLAT", "wire back; gate one (a, back, y); gate two (b, y, back);"),
+    ],
+    ids=["latch", "loop through two modules"],
+)
+def test_the_lint_would_find(tmp_path, rule, body):
+    gate = "module gate (input wire p, q, output wire r); assign r = ~(p & q); endmodule\n"
+    assert rule in complaints(
+        tmp_path, f"{gate}module {TOP} (input wire a, b, output wire y); {body} endmodule\n"
+    )

@@ -1,13 +1,15 @@
 """Count a netlist's cells by block.
 
-Flattening loses the cells' origins, but not the names of registers and memories. So these belong to the
-block that declares them, and every other cell to the block of the nearest one that it feeds.
+Registers, carry chains and multipliers keep their line of Verilog through synthesis, and memories their
+name, so these belong to the block that holds them. LUTs keep neither: each goes to the block of the nearest
+such cell that it feeds.
 """
 
 import json
 import re
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +20,9 @@ from .families import Family, Usage
 Place = tuple[str, ...]
 """The names of the instances that lead to a module."""
 
-_STATE = re.compile(r"((?:u_\w+\.)*)[rm]_\w+((?:\.\d+)*)")
-_INSTANCE = re.compile(r"(?:u_\w+\.)*u_\w+")
+_MEMORY = re.compile(r"(?:u_\w+\.)*m_\w+(?:\.\d+)+")
+_LINES = re.compile(r"([^:|]+):(\d+)\.\d+-(\d+)")
+_INSTANCE = re.compile(r"(?<!\w)u_(\w+)\.")
 
 
 def usage_by_place(netlist: Path, top: str, family: Family) -> dict[Place, Usage]:
@@ -27,7 +30,7 @@ def usage_by_place(netlist: Path, top: str, family: Family) -> dict[Place, Usage
 
     def count(module: Any) -> Iterator[tuple[Place, Usage]]:
         cells = {name: cell for name, cell in module["cells"].items() if cell["type"] != "$scopeinfo"}
-        places = _places(cells, module["netnames"], family)
+        places = _places(module, cells, family)
         tally = Counter((places.get(name, ()), cell["type"]) for name, cell in cells.items())
         for (place, kind), number in tally.items():
             if kind in family.cells:
@@ -46,8 +49,9 @@ def usage_by_place(netlist: Path, top: str, family: Family) -> dict[Place, Usage
     return totals
 
 
-def _place(path: str) -> Place:
-    return tuple(name.removeprefix("u_") for name in path.split(".") if name)
+def _place(name: str) -> Place:
+    """Where something of this flattened name lies."""
+    return tuple(_INSTANCE.findall(name))
 
 
 def _bits(cell: Any, direction: str) -> Iterator[int | str]:
@@ -56,23 +60,57 @@ def _bits(cell: Any, direction: str) -> Iterator[int | str]:
             yield from bits
 
 
-def _places(cells: dict[str, Any], nets: dict[str, Any], family: Family) -> dict[str, Place]:
-    drivers = {bit: name for name, cell in cells.items() for bit in _bits(cell, "output")}
-    places: dict[str, Place] = {}
-    for name, net in nets.items():
-        if match := _STATE.fullmatch(name):
-            places |= {drivers[bit]: _place(match[1]) for bit in net["bits"] if bit in drivers}
+def _origins(module: Any, cells: dict[str, Any]) -> Iterator[tuple[str, Place]]:
+    """The cells whose origin is known."""
+    scopes = [
+        (_place(f"{name}."), lines[1], range(int(lines[2]), int(lines[3]) + 1))
+        for name, cell in module["cells"].items()
+        if (lines := _LINES.match(cell["attributes"].get("module_src", "")))
+    ]
+
+    @cache
+    def instances_at(source: str) -> list[Place]:
+        at = _LINES.match(source)
+        return [place for place, file, lines in scopes if at and at[1] == file and int(at[2]) in lines]
+
+    names = defaultdict(list)
+    for name, net in module["netnames"].items():
+        for bit in net["bits"]:
+            names[bit].append(name)
     for name, cell in cells.items():
-        if (match := _STATE.fullmatch(name)) and match[2]:  # A memory's cells have its name and numbers.
-            places[name] = _place(match[1])
-        elif cell["type"] not in family.cells and _INSTANCE.fullmatch(name):
-            places[name] = _place(name)
+        if _MEMORY.fullmatch(name):
+            yield name, _place(name)
+        elif re.fullmatch(r"(u_\w+\.)*u_[a-z0-9_]+", name):  # A module that was not flattened.
+            yield name, _place(f"{name}.")
+        elif len(candidates := instances_at(cell["attributes"].get("src", ""))) == 1:
+            yield name, candidates[0]
+        elif candidates:
+            # The module has several instances. The names of the cell's outputs tell them apart.
+            hints = {_place(name), *(_place(net) for bit in _bits(cell, "output") for net in names[bit])}
+            likeness, place = max((_shared(place, hint), place) for place in candidates for hint in hints)
+            if likeness:
+                yield name, place
+
+
+def _shared(a: Place, b: Place) -> int:
+    return next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+
+
+def _places(module: Any, cells: dict[str, Any], family: Family) -> dict[str, Place]:
+    drivers = {bit: name for name, cell in cells.items() for bit in _bits(cell, "output")}
+    sources = {
+        name: [drivers[b] for b in _bits(cell, "input") if b in drivers] for name, cell in cells.items()
+    }
+    places = dict(_origins(module, cells))
+    # Synthesis adds the register of a distributed RAM's read port.
+    for name, cell in cells.items():
+        if name not in places and family.cells.get(cell["type"], Usage()).flip_flops:
+            places |= {name: places[source] for source in sources[name] if _MEMORY.fullmatch(source)}
 
     waiting = deque(places)
     while waiting:
-        name = waiting.popleft()
-        for bit in _bits(cells[name], "input"):
-            if bit in drivers and drivers[bit] not in places:
-                places[drivers[bit]] = places[name]
-                waiting.append(drivers[bit])
+        for source in sources[name := waiting.popleft()]:
+            if source not in places:
+                places[source] = places[name]
+                waiting.append(source)
     return places
