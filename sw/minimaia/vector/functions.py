@@ -77,6 +77,26 @@ def gelu(x: Operand) -> Expr:
     return fma(-t, exp2(_polynomial(t, _GELU)), relu(x))
 
 
+def erf(x: Operand) -> Expr:
+    x = to_float(x)
+    tail = exp2(_polynomial(minimum(abs(x) * math.sqrt(2), 16), _GELU))
+    # Near zero the subtraction cancels, and Taylor's series takes over.
+    series = tuple(2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(7))
+    return where(abs(x) < 0.875, x * _polynomial(x * x, series), copysign(fma(tail, -2, 1), x))
+
+
+def expm1(x: Operand) -> Expr:
+    x = to_float(x)
+    series = tuple(1 / math.factorial(n) for n in range(1, 8))
+    return where(abs(x) < 0.75, x * _polynomial(x, series), exp(x) - 1)
+
+
+def log1p(x: Operand) -> Expr:
+    x = to_float(x)
+    series = tuple((-1) ** n / (n + 1) for n in range(6))
+    return where(abs(x) < 0.125, x * _polynomial(x, series), log(x + 1))
+
+
 def gelu_tanh(x: Operand) -> Expr:
     """The tanh form, as x * sigmoid(2u), since 1 + tanh(u) = 2 * sigmoid(2u)."""
     x = maximum(to_float(x), -16)

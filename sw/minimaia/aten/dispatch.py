@@ -1,0 +1,223 @@
+"""Takes one call of an operator to its lowering, to a decomposition into others, or to the host."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+
+from .buffers import FLOATS, INTEGERS, Buffer
+from .host import CPU, contents, copies_on_device, has_floats, read, run_on_host, writable
+from .lowerings import LOWERINGS, decompositions
+from .lowerings.building import copy, elementwise
+from .schemas import Layout, functional, layouts, mapped, name_of, tensors_in, written_arguments
+from .session import UnsupportedError, current
+from .storages import DEVICE, cell_of, is_tracked, tensor_of, value_of
+from .values import Value
+
+aten = torch.ops.aten
+Scope = AbstractContextManager[Any]
+"""Within it, operators come back to `dispatch`."""
+_decomposing: set[OpOverload] = set()
+
+
+def dispatch(op: OpOverload, args: Any, kwargs: Any, scope: Scope | None = None) -> Any:
+    with current().operator(name_of(op)):
+        return _dispatch(op, args, kwargs, scope or nullcontext())
+
+
+def lower_whole(op: OpOverload, args: Any, kwargs: Any) -> Any:
+    """An operator that PyTorch would otherwise take apart. It gives NotImplemented if PyTorch must."""
+    with current().operator(name_of(op)):
+        try:
+            _check_types(args, kwargs)
+            return _lower(op, args, kwargs, _device_of(op, args, kwargs))
+        except UnsupportedError:
+            return NotImplemented
+
+
+def _dispatch(op: OpOverload, args: Any, kwargs: Any, scope: Scope) -> Any:
+    if op is aten._local_scalar_dense.default:
+        current().note("transfer")
+        return read(args[0]).item()
+    if op is aten.copy_.default:
+        return assign(*args[:2])
+    device = _device_of(op, args, kwargs)
+    if op is aten._to_copy.default:
+        return assign(tensor_of(_new(layouts(op, args, kwargs)), device), args[0])
+    if pure := functional(op):
+        return _write(op, pure, args, kwargs, scope)
+
+    reason = "the device has no such operator"
+    decomposition = None if op in _decomposing else decompositions().get(op)
+    if (op in LOWERINGS or decomposition) and (has_floats((args, kwargs)) or _gives_floats(op, args, kwargs)):
+        try:
+            _check_types(args, kwargs)
+            if op in LOWERINGS:
+                return _lower(op, args, kwargs, device)
+        except _TypeError as error:
+            reason, decomposition = str(error), None
+        except UnsupportedError as error:
+            reason = str(error)
+        if decomposition and (results := _decompose(op, decomposition, args, kwargs, scope)) is not NotImplemented:
+            return results
+    return run_on_host(op, args, kwargs, device, reason)
+
+
+def assign(target: torch.Tensor, source: torch.Tensor | float) -> torch.Tensor:
+    """`target.copy_(source)`, wherever the two are."""
+    session = current()
+    source = torch.as_tensor(source, device=CPU) if not isinstance(source, torch.Tensor) else source
+    if torch.broadcast_shapes(target.shape, source.shape) != target.shape:
+        raise RuntimeError(f"shape {list(source.shape)} cannot be written to shape {list(target.shape)}")
+    axes = zip(target.shape, target.stride(), strict=True)
+    if target.numel() and any(size > 1 and stride == 0 for size, stride in axes):
+        raise RuntimeError("more than one element of the written-to tensor refers to one memory location")
+    if not copies_on_device(target, source):
+        session.note("transfer" if has_floats((target, source)) or target.device != source.device else "host")
+        data = read(source)
+        writable(target, overwritten=True).copy_(data)
+        return target
+
+    out, value = value_of(target), value_of(source)
+    if not _fits(value):
+        session.fall_back(_TOO_LARGE)
+        writable(target, overwritten=True).copy_(read(source))
+        return target
+    if out.is_whole:
+        out = Value(Buffer(out.dtype, out.size), out.shape, out.strides)
+    elif out.buffer is value.buffer:
+        value = copy(Value.new(value.shape, value.dtype), value)
+    if out.dtype is torch.bool:
+        elementwise(out, lambda x: x != 0, value)
+    else:
+        copy(out, value)
+    cell_of(target).hold(out.buffer)
+    return target
+
+
+def _write(op: OpOverload, pure: OpOverload, args: Any, kwargs: Any, scope: Scope) -> Any:
+    """An in-place or `out=` variant. Fusion lets the operator write straight to the target."""
+    names = [name for place, name in written_arguments(op) if place >= len(args)]
+    targets = [kwargs[name] for name in names] or [args[0]]
+    kwargs = {name: item for name, item in kwargs.items() if name not in names}
+    if pure not in LOWERINGS and pure._can_decompose():
+        with scope:
+            results = pure(*args, **kwargs)
+    else:
+        results = _dispatch(pure, args, kwargs, scope)
+    for target, result in zip(tensors_in(targets), tensors_in(results), strict=True):
+        if not torch.can_cast(result.dtype, target.dtype):
+            raise RuntimeError(f"result type {result.dtype} can't be cast to the output type {target.dtype}")
+        if names and target.shape != result.shape:
+            target.resize_(result.shape)
+        assign(target, result)
+    return targets[0] if len(targets) == 1 else tuple(targets)
+
+
+def _lower(op: OpOverload, args: Any, kwargs: Any, device: torch.device) -> Any:
+    lowering = LOWERINGS[op]
+    operands, options = mapped((args, kwargs), torch.Tensor, _operand)
+    if lowering.allocates:
+        return mapped(lowering.function(*operands, **options), Value, lambda x: tensor_of(x, device))
+    results = mapped(layouts(op, args, kwargs), Layout, _new)
+    mapped(results, Value, lambda value: _check_type(value.dtype))
+    results = lowering.function(results, *operands, **options) or results
+    return mapped(results, Value, lambda value: tensor_of(value, device))
+
+
+def _decompose(op: OpOverload, function: Callable[..., Any], args: Any, kwargs: Any, scope: Scope) -> Any:
+    _decomposing.add(op)
+    try:
+        with scope:
+            results = function(*args, **kwargs)
+    finally:
+        _decomposing.discard(op)
+    if results is NotImplemented or not has_floats(results):
+        return results
+    operands = [tensor.untyped_storage() for tensor in tensors_in((args, kwargs))]
+
+    def conformed(result: Any, layout: Any) -> Any:
+        """A decomposition may give other strides than the operator does, or even its operand."""
+        if not isinstance(layout, Layout) or result is None or result.shape != layout.shape:
+            return result
+        if result.stride() == layout.strides and result.untyped_storage() not in operands:
+            return result
+        return assign(tensor_of(_new(layout), result.device), result)
+
+    try:
+        wanted = layouts(op, args, kwargs)
+    except NotImplementedError:
+        return results
+    if isinstance(results, torch.Tensor):
+        return conformed(results, wanted)
+    return type(wanted)(map(conformed, results, wanted))
+
+
+def _new(layout: Layout) -> Value:
+    dense = Value.new(layout.shape, layout.dtype)
+    value = Value(dense.buffer, layout.shape, layout.strides)
+    return value if value.is_whole else dense
+
+
+def _operand(tensor: torch.Tensor) -> Value:
+    if not is_tracked(tensor) or (tensor.dim() == 0 and tensor.dtype is torch.float64):
+        data = read(tensor)
+        value = Value.of_host(data.float() if data.dtype is torch.float64 else data.clone())
+    else:
+        value = value_of(tensor)
+    if not _fits(value):
+        raise _TypeError(_TOO_LARGE)
+    return value
+
+
+_TOO_LARGE = "an operand holds an integer beyond the device's 32 bits"
+
+
+class _TypeError(UnsupportedError):
+    """No decomposition would help."""
+
+
+def _fits(value: Value) -> bool:
+    if value.dtype is not torch.int64 or value.buffer.host is None or not value.size:
+        return True
+    low, high = torch.aminmax(contents(value))
+    return int(low) >= -(2**31) and int(high) < 2**31
+
+
+def _check_types(args: Any, kwargs: Any) -> None:
+    for tensor in tensors_in((args, kwargs)):
+        # A number of Python's may arrive as such a tensor.
+        if tensor.dim() or tensor.dtype is not torch.float64:
+            _check_type(tensor.dtype)
+
+
+def _check_type(dtype: torch.dtype) -> None:
+    if dtype not in FLOATS and dtype not in INTEGERS:
+        raise _TypeError(f"the device computes in float32 and bfloat16, not in {dtype}")
+
+
+def _gives_floats(op: OpOverload, args: Any, kwargs: Any) -> bool:
+    if not _may_give_floats(op):
+        return False
+    dtypes: list[torch.dtype] = []
+    mapped(layouts(op, args, kwargs), Layout, lambda layout: dtypes.append(layout.dtype))
+    return any(dtype.is_floating_point for dtype in dtypes)
+
+
+@cache
+def _may_give_floats(op: OpOverload) -> bool:
+    """From integers. The shapes of those that cannot may depend on the data."""
+    takes_type = any(argument.name == "dtype" for argument in op._schema.arguments)
+    return takes_type or torch.Tag.pointwise in op.tags
+
+
+def _device_of(op: OpOverload, args: Any, kwargs: Any) -> torch.device:
+    tensors = list(tensors_in((args, kwargs)))
+    ours = next((tensor.device for tensor in tensors if tensor.device.type == DEVICE), None)
+    if ours and any(x.device != ours and x.dim() and x.is_floating_point() for x in tensors):
+        raise RuntimeError(f"{name_of(op)} expected all tensors on one device, but found {ours} and cpu")
+    device: torch.device = kwargs.get("device") or ours or CPU
+    return device

@@ -1,0 +1,124 @@
+"""Rewrites a list of steps so that values which no tensor holds stay out of device memory."""
+
+from collections import Counter, defaultdict
+
+from minimaia_hw.spec.formats import BF16, F32
+
+from .buffers import Buffer
+from .merging import absorbed, inlined
+from .steps import Gather, Map, Product, Step
+from .values import Value, through
+
+
+def fuse(steps: list[Step]) -> list[Step]:
+    steps = _needed(_without_copies(_needed(steps)))
+    steps = _needed(_Merger(steps).steps)
+    _narrow(steps)
+    return steps
+
+
+def _needed(steps: list[Step]) -> list[Step]:
+    read: set[Buffer] = set()
+    kept = []
+    for step in reversed(steps):
+        if step.out.buffer in read or step.out.buffer.is_held():
+            kept.append(step)
+            read.update(value.buffer for value in step.inputs)
+    return kept[::-1]
+
+
+class _Producers:
+    """While the steps are walked in order: those that could as well run now, in place of their result."""
+
+    def __init__(self, steps: list[Step]) -> None:
+        self._writers = Counter(step.out.buffer for step in steps)
+        self._steps: dict[Buffer, tuple[int, Step]] = {}
+        self._written: dict[Buffer, int] = {}
+
+    def add(self, position: int, step: Step) -> None:
+        buffer = step.out.buffer
+        self._written[buffer] = position
+        if self._writers[buffer] == 1 and step.out.is_whole and not buffer.is_held():
+            self._steps[buffer] = position, step
+
+    def of(self, buffer: Buffer) -> Step | None:
+        position, step = self._steps.get(buffer, (0, None))
+        if step is None or any(self._written.get(x.buffer, -1) >= position for x in step.inputs):
+            return None
+        return step
+
+    def position(self, buffer: Buffer) -> int:
+        return self._written.get(buffer, -1)
+
+
+def _without_copies(steps: list[Step]) -> list[Step]:
+    """Let steps read the source of an exact copy, where its rows are as good."""
+    producers = _Producers(steps)
+    for position, step in enumerate(steps):
+        for index, value in enumerate(step.inputs):
+            copy = producers.of(value.buffer)
+            if isinstance(copy, Map) and copy.is_copy and not isinstance(step, Gather):
+                source = through(value, copy.out, copy.inputs[0])
+                if source is not None and _can_read(step, value, source):
+                    step.inputs[index] = source
+        producers.add(position, step)
+    return steps
+
+
+def _can_read(step: Step, copy: Value, source: Value) -> bool:
+    exact = source.dtype == copy.dtype or (source.buffer.format, copy.buffer.format) == (BF16, F32)
+    return exact and source.strides[-1:] == copy.expand(copy.shape).strides[-1:] and (
+        source.buffer is not step.out.buffer
+    )
+
+
+class _Merger:
+    """Merges each function with the steps whose results only it reads. Those are then no longer needed."""
+
+    def __init__(self, steps: list[Step]) -> None:
+        self.steps: list[Step] = []
+        self._producers = _Producers(steps)
+        self._readers: defaultdict[Buffer, set[Step]] = defaultdict(set)
+        for step in steps:
+            for value in step.inputs:
+                self._readers[value.buffer].add(step)
+        for position, step in enumerate(steps):
+            while isinstance(step, Map) and (merged := self._merged(step)):
+                step = merged
+            self._producers.add(position, step)
+            self.steps.append(step)
+
+    def _merged(self, step: Map) -> Step | None:
+        buffers = sorted({x.buffer for x in step.inputs}, key=self._producers.position, reverse=True)
+        producers = [self._producers.of(buffer) for buffer in buffers if self._readers[buffer] == {step}]
+        # Products first: the vector unit finishes one block while the tensor unit sums the next.
+        for producer in sorted(producers, key=lambda producer: not isinstance(producer, Product)):
+            merged: Step | None = None
+            if isinstance(producer, Product):
+                merged = absorbed(producer, step)
+            elif isinstance(producer, Map):
+                merged = inlined(producer, step)
+            if producer and merged and all(x.buffer is not step.out.buffer for x in producer.inputs):
+                for value in (*producer.inputs, *step.inputs):
+                    self._readers[value.buffer] -= {producer, step}
+                for value in merged.inputs:
+                    self._readers[value.buffer].add(merged)
+                return merged
+        return None
+
+
+def _narrow(steps: list[Step]) -> None:
+    """Store in BF16 what every reader would round to BF16. That changes no result."""
+    exact: set[Buffer] = set()
+    last_writers = {step.out.buffer: step for step in steps}
+    first_reads: dict[Buffer, int] = {}
+    for position, step in enumerate(steps):
+        for value in step.inputs:
+            first_reads.setdefault(value.buffer, position)
+    for position, step in reversed(list(enumerate(steps))):
+        buffer = step.out.buffer
+        is_new = buffer.host is None and buffer.device is None and not buffer.is_held()
+        if is_new and last_writers[buffer] is step and first_reads[buffer] > position:
+            if buffer.format is F32 and buffer not in exact:
+                buffer.format = BF16
+        exact.update(value.buffer for index, value in enumerate(step.inputs) if not step.rounds(index))

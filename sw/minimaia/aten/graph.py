@@ -1,0 +1,110 @@
+"""The `torch.compile` backend: it runs a graph through `dispatch`, and lets all its steps gather first."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._ops import HigherOrderOperator, OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from .dispatch import dispatch, lower_whole
+from .layers import current_layer, inside, layer_of
+from .lowerings import WHOLE
+from .schemas import tensors_in
+from .session import current
+from .storages import cell_of, tracking
+
+aten = torch.ops.aten
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_WITHOUT_DATA = {
+    aten._unsafe_view,
+    aten.empty,
+    aten.empty_like,
+    aten.empty_permuted,
+    aten.empty_strided,
+    aten.new_empty,
+    aten.new_empty_strided,
+    aten.unsafe_split,
+    aten.unsafe_split_with_sizes,
+}
+
+
+def backend(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+    reason = getattr(graph, "compile_subgraph_reason", None)
+    on_cpu = any(tensor.device.type == "cpu" for tensor in tensors_in(list(inputs)))
+    broken = None
+    if on_cpu and reason is not None and reason.graph_break:
+        place = reason.user_stack[-1] if reason.user_stack else None
+        broken = f"graph break at {place.filename}:{place.lineno}" if place else "graph break"
+
+    def runner(module: torch.fx.GraphModule, _: Any) -> Callable[..., Any]:
+        return lambda *args: _run(module, args, broken)
+
+    if not any(map(_needs_tracing, graph.graph.nodes)):
+        return runner(graph, inputs)
+
+    def boxed_runner(module: torch.fx.GraphModule, _: Any) -> Callable[..., Any]:
+        def run(args: list[Any]) -> Any:
+            return _run(module, args, broken)
+
+        run._boxed_call = True  # type: ignore[attr-defined]
+        return run
+
+    compiled: Callable[..., Any] = aot_autograd(fw_compiler=boxed_runner)(graph, inputs)
+    return compiled
+
+
+def _needs_tracing(node: torch.fx.Node) -> bool:
+    """Whether AOTAutograd must first make a backward graph, or unfold an operator that holds a graph."""
+    results = tensors_in(node.meta.get("example_value"))
+    records = node.op != "placeholder" and any(tensor.grad_fn is not None for tensor in results)
+    return records or isinstance(node.target, HigherOrderOperator)
+
+
+def _run(module: torch.fx.GraphModule, args: Sequence[Any], broken: str | None) -> Any:
+    session = current()
+    if broken:
+        with session.operator(broken):
+            session.note("host")
+        session.warn(broken, f"{broken}: with CPU tensors, code outside a graph runs on the host unchecked")
+    interpreter = _Interpreter(module, current_layer() if session.names_layers else None)
+    with session.deferred(), tracking(list(tensors_in(list(args)))):
+        # Below autograd, operators such as attention arrive whole.
+        with torch._C._AutoDispatchBelowAutograd(), _Mode():
+            results = interpreter.run(*args)
+        interpreter.env.clear()
+    return results
+
+
+class _Interpreter(torch.fx.Interpreter):
+    def __init__(self, module: torch.fx.GraphModule, outer: str | None) -> None:
+        super().__init__(module)
+        self.extra_traceback, self._outer = False, outer
+
+    def run_node(self, n: torch.fx.Node) -> Any:
+        if self._outer is None:
+            return super().run_node(n)
+        with inside(f"{self._outer}.{layer_of(n)}".strip(".")):
+            return super().run_node(n)
+
+
+class _Mode(TorchDispatchMode):
+    def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in WHOLE and (results := lower_whole(func, args, kwargs)) is not NotImplemented:
+            return results
+        if func.has_kernel_for_dispatch_key(_COMPOSITE) and _is_composite(func):
+            with self:
+                return func._op_dk(_COMPOSITE, *args, **kwargs)
+        if func.is_view or torch.Tag.inplace_view in func.tags or func.overloadpacket in _WITHOUT_DATA:
+            if args and isinstance(args[0], torch.nn.Parameter):
+                cell_of(args[0])
+            return func(*args, **kwargs)
+        return dispatch(func, args, kwargs, self)
+
+
+def _is_composite(op: OpOverload) -> bool:
+    """In C++. A few have a kernel of their own as well."""
+    has = torch._C._dispatch_has_kernel_for_dispatch_key
+    return has(op.name(), _COMPOSITE) and not has(op.name(), torch._C.DispatchKey.CPU)

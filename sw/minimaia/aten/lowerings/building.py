@@ -1,0 +1,99 @@
+"""What lowerings are made of.
+
+A lowering takes its results first, already allocated, and then the operator's arguments with values for
+tensors. It queues the steps that write the results, or raises `UnsupportedError`. Any results that it returns
+take their place.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch._ops import OpOverload
+
+from ... import vector as v
+from ...vector import Expr
+from ..session import current
+from ..steps import Function, Map, same
+from ..values import Value
+
+Operand = Value | float
+Decorated = TypeVar("Decorated", bound=Callable[..., Any])
+
+
+class Lowering(NamedTuple):
+    function: Callable[..., Any]
+    allocates: bool = False
+    """Whether it returns its results instead, because their shapes may depend on data."""
+
+
+LOWERINGS: dict[OpOverload, Lowering] = {}
+
+
+def overloads(names: str) -> list[OpOverload]:
+    """From names like "add.Tensor relu", with spaces between them."""
+    parts = (name.partition(".") for name in names.split())
+    return [getattr(getattr(torch.ops.aten, packet), overload or "default") for packet, _, overload in parts]
+
+
+def lowers(names: str, *, allocates: bool = False) -> Callable[[Decorated], Decorated]:
+    def register(function: Decorated) -> Decorated:
+        LOWERINGS.update(dict.fromkeys(overloads(names), Lowering(function, allocates)))
+        return function
+
+    return register
+
+
+def elementwise(out: Value, function: Function, *operands: Operand) -> Value:
+    """out = function(*operands), which broadcast, and arrive as floats."""
+    return along_rows(out, function, out.shape, *operands, by_rows=False)
+
+
+def along_rows(
+    out: Value, function: Function, shape: Sequence[int], *operands: Operand, by_rows: bool = True
+) -> Value:
+    """The same for a function that reduces the rows of `shape`."""
+    inputs = [x.expand(tuple(shape)) if isinstance(x, Value) else x for x in operands]
+    values = list(dict.fromkeys(x for x in inputs if isinstance(x, Value)))
+    places = [values.index(x) if isinstance(x, Value) else v.to_float(x) for x in inputs]
+    is_float = out.dtype.is_floating_point
+
+    def of_streams(*streams: Expr) -> Expr | float:
+        result = function(*(x if isinstance(x, Expr) else v.to_float(streams[x]) for x in places))
+        return v.to_float(result) if is_float else result
+
+    current().queue(Map(out, values, of_streams, tuple(shape), by_rows))
+    return out
+
+
+def copy(out: Value, source: Value) -> Value:
+    if not source.dtype.is_floating_point:
+        return elementwise(out, same, source)
+    current().queue(Map(out, [source.expand(out.shape)], same, out.shape))
+    return out
+
+
+def fill(out: Value, number: Operand) -> Value:
+    return elementwise(out, same, number)
+
+
+def reshaped(x: Value, shape: Sequence[int]) -> Value:
+    """A view if there is one, and otherwise a copy."""
+    view = x.view(shape)
+    return reshaped(copy(Value.new(x.shape, x.dtype), x), shape) if view is None else view
+
+
+def writing(out: Value, shape: Sequence[int], write: Callable[[Value], object]) -> None:
+    """Have `write` produce `out` in another shape, through a copy if that is no view of it."""
+    view = out.view(shape)
+    if view is None:
+        write(result := Value.new(shape, out.dtype))
+        copy(out, reshaped(result, out.shape))
+    else:
+        write(view)
+
+
+def constant(data: torch.Tensor) -> Value:
+    """Integers or booleans that the host has worked out for the device."""
+    current().note("host")
+    return Value.of_host(data)

@@ -1,0 +1,93 @@
+"""Lookups. The host works out which element goes where, and DMA gathers them."""
+
+from functools import partial
+from math import prod
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+
+from ..host import contents
+from ..schemas import mapped
+from ..session import UnsupportedError, current
+from ..steps import Gather
+from ..values import Value
+from .building import LOWERINGS, Lowering, constant, copy, fill, lowers, overloads, reshaped, writing
+from .products import weight_format
+
+aten = torch.ops.aten
+
+
+@lowers("embedding")
+def embedding(out: Value, table: Value, ids: Value, *_: Any, **__: Any) -> None:
+    known = contents(ids)
+    if (outside := (known < 0) | (known >= table.shape[0])).any():
+        raise IndexError(f"index {int(known[outside][0])} is outside a table of {table.shape[0]} rows")
+    inputs = [table, Value.of_host(known.reshape(1, -1).clone())]
+    format = weight_format(table, None)
+    writing(out, (ids.size, table.shape[1]), lambda to: current().queue(Gather(to, inputs, format)))
+
+
+def _rearranged(op: OpOverload, *args: Any, **kwargs: Any) -> Value:
+    """For an operator that only moves elements: run on their addresses, it says where each comes from."""
+    floats: list[Value] = []
+    # The indices are read first: that may run the steps so far, and drop those whose results nothing holds.
+    mapped((args, kwargs), Value, lambda x: floats.append(x) if x.dtype.is_floating_point else contents(x))
+    if floats[0] is not args[0] or any(x.dtype != floats[0].dtype for x in floats):
+        raise UnsupportedError("its operands differ in type")
+    pool = floats[0].buffer
+    sources = dict(zip(floats, floats, strict=True))
+    if any(x.buffer is not pool for x in floats):
+        joined, start = Value.new([sum(x.size for x in sources)], pool.dtype), 0
+        for x in sources:
+            sources[x] = copy(reshaped(joined.narrow(0, start, x.size), x.shape), x)
+            start += x.size
+        pool = joined.buffer
+
+    args, kwargs = mapped((args, kwargs), Value, lambda x: _addresses(sources[x]) if x in sources else contents(x))
+    addresses = op(*args, **kwargs)
+    out = Value.new(addresses.shape, pool.dtype)
+    if out.size:
+        width = _run_length(addresses)
+        table = Value(pool, (pool.count - width + 1, width), (1, 1))
+        starts = constant(addresses.reshape(-1, width)[None, :, 0].clone())
+        current().queue(Gather(reshaped(out, (starts.size, width)), [table, starts]))
+    return out
+
+
+def _addresses(x: Value) -> torch.Tensor:
+    addresses = torch.tensor(x.offset, device="cpu")
+    for size, stride in zip(x.shape, x.strides, strict=True):
+        addresses = addresses[..., None] + torch.arange(size, device="cpu") * stride
+    return addresses
+
+
+def _run_length(addresses: torch.Tensor) -> int:
+    """How many elements of the last axes always lie one after another."""
+    widths = (prod(addresses.shape[axis:]) for axis in range(addresses.dim()))
+    return next((width for width in widths if (addresses.reshape(-1, width).diff() == 1).all()), 1)
+
+
+for _op in overloads(
+    "flip gather index.Tensor _unsafe_index.Tensor index_copy index_select masked_select roll scatter.src take "
+    "masked_scatter"
+):
+    LOWERINGS[_op] = Lowering(partial(_rearranged, _op), allocates=True)
+
+
+@lowers("index_put", allocates=True)
+def index_put(x: Value, indices: Any, values: Value, accumulate: bool = False) -> Value:
+    if accumulate:
+        raise UnsupportedError("it accumulates")
+    return _rearranged(aten.index_put.default, x, indices, values)
+
+
+@lowers("_index_put_impl", allocates=True)
+def index_put_impl(x: Value, indices: Any, values: Value, accumulate: bool = False, unsafe: bool = False) -> Value:
+    return index_put(x, indices, values, accumulate)
+
+
+@lowers("scatter.value", allocates=True)
+def scatter_value(x: Value, dim: int, index: Value, value: float) -> Value:
+    contents(index)
+    return _rearranged(aten.scatter.src, x, dim, index, fill(Value.new((), x.dtype), value).expand(index.shape))

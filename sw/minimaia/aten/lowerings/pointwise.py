@@ -1,0 +1,154 @@
+"""Elementwise operators, as functions of vector expressions."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from ... import vector as v
+from ...vector import Expr
+from ...vector.expression import copysign
+from ...vector.functions import erf, expm1, log1p
+from ..session import UnsupportedError
+from ..steps import Function
+from ..values import Value
+from .building import Operand, constant, elementwise, lowers
+
+_WHOLE_FROM = 2.0**23
+"""Every float from here on is a whole number."""
+
+
+def _round(x: Expr) -> Expr:
+    return v.where(abs(x) < _WHOLE_FROM, copysign(abs(x) + _WHOLE_FROM - _WHOLE_FROM, x), x)
+
+
+def _floor(x: Expr) -> Expr:
+    return _round(x) - (x < _round(x))
+
+
+def _power(x: Expr, y: Expr) -> Expr:
+    is_whole, is_odd = _round(y) == y, _round(y * 0.5) * 2 != y
+    size = v.where((y == 0) | (abs(x) == 1), 1.0, v.exp(y * v.log(abs(x))))
+    is_real = is_whole | ~(x < 0) | (x == -math.inf)
+    return v.where(is_real, v.where(is_whole & is_odd, copysign(size, x), size), math.nan)
+
+
+_FUNCTIONS: dict[str, Function] = {
+    "abs": abs,
+    "ceil": lambda x: -_floor(-x),
+    "cos": v.cos,
+    "div.Tensor div.Scalar": operator.truediv,
+    "eq.Tensor eq.Scalar": operator.eq,
+    "erf": erf,
+    "exp": v.exp,
+    "exp2": v.exp2,
+    "expm1": expm1,
+    "floor": _floor,
+    "ge.Tensor ge.Scalar": operator.ge,
+    "gt.Tensor gt.Scalar": operator.gt,
+    "isinf": lambda x: abs(x) == math.inf,
+    "isnan": lambda x: x != x,
+    "le.Tensor le.Scalar": operator.le,
+    "log": v.log,
+    "log10": lambda x: v.log(x) * math.log10(math.e),
+    "log1p": log1p,
+    "log2": lambda x: v.log(x) * math.log2(math.e),
+    "logical_and": lambda a, b: (a != 0) & (b != 0),
+    "logical_not": lambda x: x == 0,
+    "logical_or": lambda a, b: (a != 0) | (b != 0),
+    "lt.Tensor lt.Scalar": operator.lt,
+    "masked_fill.Scalar masked_fill.Tensor": lambda x, mask, value: v.where(mask, value, x),
+    "maximum clamp_min clamp_min.Tensor": v.maximum,
+    "minimum clamp_max clamp_max.Tensor": v.minimum,
+    "mul.Tensor mul.Scalar": operator.mul,
+    "ne.Tensor ne.Scalar": operator.ne,
+    "neg": operator.neg,
+    "pow.Tensor_Tensor pow.Scalar": _power,
+    "reciprocal": lambda x: 1 / x,
+    "relu": v.relu,
+    "round": _round,
+    "rsqrt": v.rsqrt,
+    "sigmoid": v.sigmoid,
+    "sign sgn": lambda x: v.to_float(x > 0) - (x < 0),
+    "silu": v.silu,
+    "sin": v.sin,
+    "sqrt": v.sqrt,
+    "tanh": v.tanh,
+    "trunc": lambda x: copysign(_floor(abs(x)), x),
+    "where.self": v.where,
+}
+
+
+def _apply(function: Function, out: Value, *operands: Operand) -> None:
+    elementwise(out, function, *operands)
+
+
+def _compare(function: Function, out: Value, a: Operand, b: Operand) -> None:
+    """PyTorch rounds a number to the type of the tensor that it is compared with."""
+    if isinstance(a, Value) and a.dtype is torch.bfloat16 and not isinstance(b, Value):
+        b = torch.tensor(b, dtype=a.dtype, device="cpu").item()
+    elementwise(out, function, a, b)
+
+
+for _names, _function in _FUNCTIONS.items():
+    lowers(_names)(partial(_compare if _names[:3] in "eq. ne. lt. le. gt. ge." else _apply, _function))
+
+
+@lowers("add.Tensor add.Scalar")
+def add(out: Value, a: Operand, b: Operand, alpha: float = 1) -> None:
+    elementwise(out, lambda a, b: v.fma(b, alpha, a), a, b)
+
+
+@lowers("sub.Tensor sub.Scalar")
+def sub(out: Value, a: Operand, b: Operand, alpha: float = 1) -> None:
+    add(out, a, b, -alpha)
+
+
+@lowers("rsub.Tensor rsub.Scalar")
+def rsub(out: Value, a: Operand, b: Operand, alpha: float = 1) -> None:
+    add(out, b, a, -alpha)
+
+
+@lowers("gelu")
+def gelu(out: Value, x: Value, approximate: str = "none") -> None:
+    elementwise(out, v.gelu_tanh if approximate == "tanh" else v.gelu, x)
+
+
+@lowers("clamp clamp.Tensor")
+def clamp(out: Value, x: Value, min: Operand | None = None, max: Operand | None = None) -> None:
+    bounds = -math.inf if min is None else min, math.inf if max is None else max
+    elementwise(out, lambda x, low, high: v.minimum(v.maximum(x, low), high), x, *bounds)
+
+
+@lowers("pow.Tensor_Scalar")
+def power(out: Value, x: Value, exponent: float) -> None:
+    roots: dict[float, Callable[[Expr], Expr]] = {0.5: v.sqrt, -0.5: v.rsqrt}
+    if exponent in roots:
+        elementwise(out, roots[exponent], x)
+    elif 0 < exponent <= 64 and exponent % 1 == 0:
+        elementwise(out, lambda x: x ** int(exponent), x)
+    else:
+        elementwise(out, _power, x, exponent)
+
+
+@lowers("native_dropout")
+def dropout(outs: tuple[Value, Value], x: Value, p: float, train: bool | None) -> None:
+    p = 0 if train is False else p
+    keep = _drawn(x, 1 - p)
+    elementwise(outs[0], lambda x, keep: x * keep * (1 / (1 - p) if p < 1 else 0), x, keep)
+    elementwise(outs[1], lambda keep: keep != 0, keep)
+
+
+@lowers("bernoulli.p")
+def bernoulli(out: Value, x: Value, p: float, generator: Any = None) -> None:
+    if generator is not None and generator.device.type != "cpu":
+        raise UnsupportedError("its generator is not the CPU's")
+    elementwise(out, v.to_float, _drawn(x, p, generator))
+
+
+def _drawn(like: Value, p: float, generator: Any = None) -> Value:
+    mask = torch.empty(like.shape, dtype=torch.bool, device="cpu")
+    return constant(mask.bernoulli_(p, generator=generator))

@@ -1,0 +1,98 @@
+"""What PyTorch knows about an operator: its variants, and the shapes and types of its results."""
+
+from collections.abc import Hashable, Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from torch._ops import OpOverload
+
+from ..view import Shape
+
+_KEPT_LAYOUTS = 4096
+
+
+class Layout(NamedTuple):
+    shape: Shape
+    strides: Shape
+    dtype: torch.dtype
+
+
+_layouts: dict[Hashable, Any] = {}
+
+
+def name_of(op: OpOverload) -> str:
+    return str(op.overloadpacket)
+
+
+def tensors_in(tree: Any) -> Iterator[torch.Tensor]:
+    if isinstance(tree, torch.Tensor):
+        yield tree
+    elif isinstance(tree, list | tuple | dict):
+        for item in tree.values() if isinstance(tree, dict) else tree:
+            yield from tensors_in(item)
+
+
+def mapped(tree: Any, kind: Any, function: Any) -> Any:
+    """`tree` with `function` applied to the leaves of this kind."""
+    if isinstance(tree, kind):
+        return function(tree)
+    if isinstance(tree, dict):
+        return {key: mapped(item, kind, function) for key, item in tree.items()}
+    if isinstance(tree, list | tuple):
+        items = [mapped(item, kind, function) for item in tree]
+        return items if isinstance(tree, list) else tuple(items)
+    return tree
+
+
+@cache
+def written_arguments(op: OpOverload) -> list[tuple[int, str]]:
+    """The place and the name of each."""
+    arguments = enumerate(op._schema.arguments)
+    return [(place, x.name) for place, x in arguments if x.alias_info and x.alias_info.is_write]
+
+
+@cache
+def functional(op: OpOverload) -> OpOverload | None:
+    """For an in-place or `out=` variant, the operator that returns new tensors instead."""
+    name, outs = op._schema.name.split("::")[1], [x for x in op._schema.arguments if x.is_out]
+    in_place = name.endswith("_") and not name.endswith("__") and not outs
+    if not op._schema.returns or len(written_arguments(op)) != (1 if in_place else len(outs) or -1):
+        return None
+    packet = getattr(getattr(torch.ops, op.namespace), name.removesuffix("_"), None)
+    wanted = [(x.name, str(x.type)) for x in op._schema.arguments if not x.is_out]
+    for overload in packet.overloads() if packet else ():
+        other: OpOverload = getattr(packet, overload)
+        if [(x.name, str(x.type)) for x in other._schema.arguments] == wanted and not written_arguments(other):
+            return other
+    return None
+
+
+def layouts(op: OpOverload, args: Any, kwargs: Any) -> Any:
+    """The results, with a `Layout` for each tensor. PyTorch's own rules refuse bad operands here."""
+    key = op, _signature(args), _signature(tuple(kwargs.items())), torch.get_default_dtype()
+    if key not in _layouts:
+        if len(_layouts) >= _KEPT_LAYOUTS:
+            _layouts.clear()
+        args, kwargs = mapped((args, kwargs), torch.Tensor, _without_data)
+        if any(argument.name == "device" for argument in op._schema.arguments):
+            kwargs |= {"device": torch.device("meta")}
+        kwargs.pop("pin_memory", None)
+        _layouts[key] = mapped(op(*args, **kwargs), torch.Tensor, _layout)
+    return _layouts[key]
+
+
+def _layout(tensor: torch.Tensor) -> Layout:
+    return Layout(tuple(tensor.shape), tensor.stride(), tensor.dtype)
+
+
+def _without_data(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+
+def _signature(item: Any) -> Hashable:
+    if isinstance(item, torch.Tensor):
+        return item.shape, item.stride(), item.dtype
+    if isinstance(item, list | tuple):
+        return tuple(map(_signature, item))
+    return type(item), item

@@ -1,0 +1,166 @@
+"""The device and the options in force, and the steps that wait to be fused."""
+
+import atexit
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from tqdm import tqdm
+
+from minimaia_hw.spec.errors import Error
+
+from ..device import Device
+from ..driver.progress import DELAY_SECONDS
+from ..runtime import Runtime
+from .buffers import Buffer, lost
+from .fusion import fuse
+from .layers import current_layer
+from .report import Ledger, Row, Where
+from .steps import Gather, Step
+from .weights import Formats, Weights
+
+_MANY_STEPS = 16
+"""For fewer, the driver's own progress bar is enough."""
+
+
+class UnsupportedError(Exception):
+    """A lowering cannot take these operands. The message says what about them."""
+
+
+class Session:
+    """It is shared by all threads, because PyTorch runs a backward pass on one of its own."""
+
+    def __init__(self, device: Device | None = None, weights: Weights = None, strict: bool = False) -> None:
+        self.chosen_device, self.formats, self.strict = device, Formats(weights), strict
+        self.ledger: Ledger | None = None
+        self.parameters_read: dict[tuple[int, bool], int] | None = None
+        """If it is set: the bytes of each parameter read, by address and by whether a lookup read it."""
+        self.layer = self.op = ""
+        self._rows: dict[Where, Row] = {}
+        self._steps: list[Step] = []
+        self._depth = 0
+        self._warned: set[str] = set()
+
+    @property
+    def device(self) -> Device:
+        return _default_device() if self.chosen_device is None else self.chosen_device
+
+    @property
+    def names_layers(self) -> bool:
+        return self.ledger is not None or self.formats.by_layer
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        """Steps gather until the outermost such block ends, or until the host needs a result."""
+        self._depth += 1
+        try:
+            yield
+        except KeyboardInterrupt:
+            self._steps = []
+            raise
+        finally:
+            self._depth -= 1
+            if not self._depth:
+                self.flush()
+
+    @contextmanager
+    def operator(self, name: str) -> Iterator[None]:
+        """What the operators that make up another do counts for that one."""
+        if self.op:
+            yield
+            return
+        self.op, self.layer, self._rows = name, current_layer() if self.names_layers else "", {}
+        try:
+            with self.deferred():
+                yield
+        finally:
+            self.op = ""
+
+    def note(self, where: Where) -> Row:
+        """The current operator does some of its work there."""
+        if where not in self._rows:
+            key = self.layer, self.op, where
+            self._rows[where] = self.ledger.row(*key) if self.ledger else Row(*key)
+            self._rows[where].calls += 1
+        return self._rows[where]
+
+    def fall_back(self, reason: str) -> None:
+        message = f"{self.op} needs floating-point arithmetic on the host: {reason}"
+        if self.strict:
+            raise Error(f"{message}. strict=True forbids that")
+        self.note("fallback")
+        self.warn(self.op, message)
+
+    def warn(self, key: str, message: str) -> None:
+        if key not in self._warned:
+            self._warned.add(key)
+            warnings.warn(f"minimaia: {message}", stacklevel=2)
+
+    def queue(self, step: Step) -> None:
+        step.row = self.note("device")
+        if step.out.size:
+            for buffer in (step.out.buffer, *(value.buffer for value in step.inputs)):
+                if buffer.awaited and not any(other.out.buffer is buffer for other in reversed(self._steps)):
+                    raise lost()
+            step.out.buffer.awaited = True
+            self._steps.append(step)
+
+    def settle(self, buffer: Buffer) -> None:
+        """Before the host reads it."""
+        if buffer.awaited:
+            self.flush()
+
+    def flush(self) -> None:
+        steps, self._steps = self._steps, []
+        steps = fuse(steps)[::-1]
+        if not steps:
+            return
+        runtime = self.device.runtime
+        last_writers = {id(step.out.buffer): id(step) for step in steps[::-1]}
+        # An upload may have to wait for the device, so none comes between two steps.
+        for step in reversed(steps):
+            for index, value in enumerate(step.inputs):
+                if value.buffer.host is not None and not value.buffer.awaited:
+                    step.operand(runtime, index)
+        for _ in _with_progress(len(steps)):
+            step = steps.pop()  # The memory of a value goes with its last reader.
+            self._run(runtime, step)
+            step.out.buffer.awaited = last_writers[id(step.out.buffer)] != id(step)
+
+    def _run(self, runtime: Runtime, step: Step) -> None:
+        first = issued(runtime) if self.ledger else 0
+        operands = [step.operand(runtime, index) for index in range(len(step.inputs))]
+        step.run(step.out.on_device(runtime), operands)
+        step.out.buffer.written_on_device()
+        if self.ledger:
+            self.ledger.issued(step.row, first, issued(runtime))
+        if self.parameters_read is not None:
+            for value, operand in zip(step.inputs, operands, strict=True):
+                if value.buffer.is_parameter:
+                    size = min(operand.nbytes, operand.storage.size)
+                    self.parameters_read[operand.view.address, isinstance(step, Gather)] = size
+
+
+def _with_progress(steps: int) -> Iterable[int]:
+    if steps < _MANY_STEPS:
+        return range(steps)
+    return tqdm(range(steps), "model", unit=" steps", delay=DELAY_SECONDS, leave=False, disable=None)
+
+
+def issued(runtime: Runtime) -> int:
+    return sum(queue.issued for queue in runtime.driver.queues)
+
+
+@cache
+def _default_device() -> Device:
+    device = Device()
+    atexit.register(device.close)
+    return device
+
+
+sessions = [Session()]
+
+
+def current() -> Session:
+    return sessions[-1]

@@ -1,0 +1,65 @@
+"""Parameters as products and lookups read them: converted once, with K along their rows."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from math import prod
+
+from minimaia_hw.spec.errors import ShapeError
+from minimaia_hw.spec.formats import I32, Format
+
+from ..ops.layout import copied, viewed
+from ..runtime import Runtime
+from ..tensor import Tensor
+from ..view import View, parse_format
+from .buffers import upload
+from .values import Value
+
+Weights = str | Mapping[str, str] | None
+
+
+class Formats:
+    """Which format the weights of each layer take."""
+
+    def __init__(self, weights: Weights) -> None:
+        rules = {} if weights is None else weights if isinstance(weights, Mapping) else {"*": weights}
+        self._rules = {str(pattern): parse_format(name) for pattern, name in rules.items()}
+        if I32 in self._rules.values():
+            raise ShapeError("weights take a floating format, not i32")
+        self.by_layer = bool(self._rules.keys() - {"*"})
+        self._matched: set[str] = set()
+        self._asked = False
+
+    def of(self, layer: str) -> Format | None:
+        """The last rule that matches decides."""
+        matching = [pattern for pattern in self._rules if matches(pattern, layer)]
+        self._matched.update(matching)
+        self._asked = True
+        return self._rules[matching[-1]] if matching else None
+
+    @property
+    def unmatched(self) -> list[str]:
+        return [pattern for pattern in self._rules if self._asked and pattern not in self._matched]
+
+
+def matches(pattern: str, layer: str) -> bool:
+    """A pattern stands for the layers that it names, and for those inside them."""
+    return fnmatchcase(layer, pattern) or fnmatchcase(layer, f"{pattern}.*")
+
+
+def converted(runtime: Runtime, value: Value, format: Format | None, row_axes: int = 1) -> Tensor:
+    """`value` in `format`, with its last `row_axes` axes as one. Without a format, those must be one axis."""
+    buffer = value.buffer
+    if format is None:
+        return value.on_device(runtime)
+    shape = (*value.shape[:-row_axes], prod(value.shape[-row_axes:]))
+    if buffer.host is None or buffer.awaited:
+        # It has been trained on the device, so the device converts it.
+        if not format.is_mx and row_axes == 1:
+            return value.on_device(runtime)
+        dense = copied("weights", value.on_device(runtime), buffer.format)
+        return copied("weights", viewed(dense, View.dense(dense.view.address, shape, buffer.format)), format)
+    key = (value.expand(value.shape).strides, value.shape, value.offset, row_axes, format)
+    kept = buffer.weights.get(key)
+    if kept is None or kept.runtime is not runtime:
+        kept = buffer.weights[key] = upload(runtime, value.on_host().reshape(shape), format)
+    return kept

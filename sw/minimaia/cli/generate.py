@@ -1,0 +1,184 @@
+"""Continue a prompt with a language model, and print the cycles that a token takes."""
+
+import argparse
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from minimaia_hw.spec.errors import ShapeError
+
+from .. import ops
+from ..config_file import resolve_config
+from ..device import Device
+from ..driver.progress import busy
+from ..roofline import roofline_cycles
+from ..view import parse_format
+from .common import add_backend_arguments, check_profile, profiled, show
+from .models import add_model_arguments, layer_formats, need_torch, positive, weight_format
+
+if TYPE_CHECKING:
+    from ..torch.generation import Step
+
+LONG_SECONDS = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument("prompt", metavar="PROMPT")
+    parser.add_argument("--tokens", type=positive, default=16, help="the most to generate (default: 16)")
+    parser.add_argument("--weights", metavar="FORMAT", default="mx9", help="their format (default: mx9)")
+    parser.add_argument("--chat", action="store_true", help="put the prompt into the model's chat template")
+    parser.add_argument(
+        "--prefill-on-model", action="store_true", help="read the prompt on the model, which is quicker"
+    )
+    add_backend_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> bool:
+    config, default = resolve_config(args.config), weight_format(args.weights)
+    weights = {"*": default} | layer_formats(args.layer)
+    check_profile(args)
+    need_torch()
+    with busy("importing PyTorch"):
+        from ..torch import use
+        from ..torch.generation import Decoder
+        from ..torch.loading import check_patterns, load, longest_context
+
+    model, tokenizer = load(args.model, only_generators=True)
+    check_patterns(model, weights)
+    prompt = unread = _tokens(tokenizer, args.prompt, args.chat)
+    if len(prompt) + args.tokens > longest_context(model):
+        raise ShapeError(
+            f"{len(prompt):,} tokens of prompt and {args.tokens:,} more exceed the model's context of "
+            f"{longest_context(model):,}"
+        )
+    ends = model.generation_config.eos_token_id
+    ends = ends if isinstance(ends, list) else [ends]
+    decoder, text = Decoder(model, len(prompt) + args.tokens), _Text(tokenizer, prompt, shown=not args.json)
+
+    steps: list[Step] = []
+    with Device(config, args.backend, waves=args.waves) as dev:
+        if args.prefill_on_model:
+            unread = prompt[-1:]
+        if args.backend == "rtl":
+            _say_how_long(dev, model.num_parameters(), default, len(unread), args.tokens)
+        if len(unread) < len(prompt):
+            with Device(config, "model") as quick, use(quick, weights=weights, strict=True):
+                decoder.read(prompt[:-1])
+        with use(dev, weights=weights, strict=True), profiled(dev, args.profile, as_json=args.json):
+            text.write("" if args.chat else args.prompt)
+            for _ in range(args.tokens):
+                with text.below():
+                    steps.append(decoder.step([steps[-1].token] if steps else unread))
+                text.add(steps[-1].token)
+                if steps[-1].token in ends:
+                    break
+            text.end()
+
+    result = {"model": args.model, "config": args.config, "backend": args.backend, "weights": default}
+    result |= {"prompt_tokens": len(prompt), "tokens": [step.token for step in steps], "text": text.generated}
+    result |= _figures(steps[:1], steps[1:]) if len(unread) > 1 else _figures([], steps)
+    show(args, result, _rows(result))
+    return True
+
+
+def _tokens(tokenizer: Any, prompt: str, chat: bool) -> list[int]:
+    if not prompt.isascii() and any(0xD800 <= ord(letter) <= 0xDFFF for letter in prompt):
+        raise ShapeError("the prompt is not valid UTF-8")
+    if chat and not tokenizer.chat_template:
+        raise ShapeError("--chat needs a chat template, and this model has none")
+    if chat:
+        turn = [{"role": "user", "content": prompt}]
+        prompt = tokenizer.apply_chat_template(turn, add_generation_prompt=True, tokenize=False)
+    if not (tokens := list(tokenizer(prompt, add_special_tokens=not chat).input_ids)):
+        raise ShapeError("the prompt has no tokens")
+    return tokens
+
+
+def _say_how_long(dev: Device, parameters: int, format: str, unread: int, tokens: int) -> None:
+    """From the roofline, and the speed at which this machine simulates a small product."""
+    x, w = dev.tensor([[1] * 512] * 8, "bf16"), dev.tensor([[1] * 512] * 256, format)
+    before, start = dev.counters(), time.monotonic()
+    ops.linear(x, w)
+    seconds_a_cycle = 1 / ((dev.counters() - before).cycles or 1) * (time.monotonic() - start)
+    size = parse_format(format).row_bytes(parameters)
+    first, later = (roofline_cycles(dev.config, rows * parameters, size) for rows in (unread, 1))
+    if (total := (first + (tokens - 1) * later) * seconds_a_cycle) >= LONG_SECONDS:
+        print(
+            f"The RTL will take roughly {_duration(total)}, and {_duration(first * seconds_a_cycle)} for the "
+            "first token. --backend model is much quicker.",
+            file=sys.stderr,
+        )
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{max(1, seconds):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
+
+
+class _Text:
+    """Prints text as its tokens come."""
+
+    def __init__(self, tokenizer: Any, prompt: list[int], *, shown: bool) -> None:
+        self._tokenizer, self._tokens, self._shown = tokenizer, list(prompt), shown
+        # Decoded alone, a first token could lose its space.
+        self._start = len(self._decoded())
+        self.generated = ""
+
+    def add(self, token: int) -> None:
+        self._tokens.append(token)
+        # A token may end in the middle of a character.
+        self._extend(self._decoded()[self._start :].rstrip("\N{REPLACEMENT CHARACTER}"))
+
+    def end(self) -> None:
+        self._extend(self._decoded()[self._start :])
+        self.write("\n\n")
+
+    def write(self, text: str) -> None:
+        if self._shown:
+            print(text, end="", flush=True)
+
+    @contextmanager
+    def below(self) -> Iterator[None]:
+        """On a terminal, keep progress bars off the line of text: save the cursor, and go down a line."""
+        on_terminal = sys.stdout.isatty() and sys.stderr.isatty()
+        self.write("\x1bD\x1bM\x1b7\n" * on_terminal)
+        yield
+        self.write("\x1b8" * on_terminal)
+
+    def _extend(self, text: str) -> None:
+        self.write(text[len(self.generated) :])
+        self.generated = text
+
+    def _decoded(self) -> str:
+        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+        return str(self._tokenizer.decode(self._tokens, **options))
+
+
+def _figures(prefill: "Sequence[Step]", decode: "Sequence[Step]") -> dict[str, Any]:
+    cycles = sum(step.used.cycles or 0 for step in decode)
+    return {
+        "prefill_cycles": prefill[0].used.cycles if prefill else None,
+        "decode_steps": len(decode),
+        "cycles_per_token": cycles / len(decode) if cycles else None,
+        "bytes_per_token": sum(step.compulsory_bytes for step in decode) / len(decode) if decode else None,
+        "roofline_share": sum(step.roofline_cycles for step in decode) / cycles if cycles else None,
+    }
+
+
+def _rows(result: dict[str, Any]) -> dict[str, str]:
+    rows = {
+        "device": f"{result['config']} on {result['backend']}, {result['weights']} weights",
+        "tokens": f"{result['prompt_tokens']:,} of prompt, {len(result['tokens']):,} generated",
+    }
+    if result["prefill_cycles"]:
+        rows["prefill"] = f"{result['prefill_cycles']:,} cycles, with the first token"
+    if result["cycles_per_token"]:
+        share = f"{result['roofline_share']:.1%} of the roofline"
+        rows["decode"] = f"{result['cycles_per_token']:,.0f} cycles a token, {share}"
+    elif result["backend"] == "model":
+        rows["cycles"] = "not counted by the model"
+    return rows

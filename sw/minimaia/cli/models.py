@@ -1,0 +1,49 @@
+"""What the commands that run Hugging Face models share."""
+
+import argparse
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+from minimaia_hw.spec.errors import ShapeError, ToolchainError
+from minimaia_hw.spec.formats import I32
+
+from ..view import parse_format
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a name on the Hugging Face hub, or a folder")
+    parser.add_argument(
+        "--layer",
+        metavar="PATTERN=FORMAT",
+        action="append",
+        default=[],
+        help="another format for some layers, such as lm_head=bf16 or '*.mlp=mx6'; may be repeated",
+    )
+
+
+def need_torch() -> None:
+    if missing := [name for name in ("torch", "transformers") if find_spec(name) is None]:
+        raise ToolchainError(f"this command needs {' and '.join(missing)}: pip install 'minimaia[torch]'")
+
+
+def positive(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, not {text!r}")
+    return int(text)
+
+
+def weight_format(text: str) -> str:
+    if (format := parse_format(text.strip().lower())) is I32:
+        raise ShapeError("weights take a floating format, not i32")
+    return format.name
+
+
+def layer_formats(options: Sequence[str]) -> dict[str, str]:
+    formats: dict[str, str] = {}
+    for option in options:
+        pattern, equals, name = (part.strip() for part in option.rpartition("="))
+        if not equals or not pattern:
+            raise ShapeError(f"--layer takes PATTERN=FORMAT, not {option!r}")
+        formats.pop(pattern, None)  # The last one decides, so it must also come last.
+        formats[pattern] = weight_format(name)
+    return formats

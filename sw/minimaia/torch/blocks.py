@@ -1,0 +1,59 @@
+"""The `with` blocks that choose a device and report on it."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from minimaia_hw.spec.errors import ConfigError, Error
+
+from ..aten.report import Ledger, Report
+from ..aten.session import Session, current, issued, sessions
+from ..aten.storages import bring_home
+from ..aten.weights import Weights
+from ..device import Device
+from ..profiler.recorder import Tracer
+
+
+@contextmanager
+def use(device: Device | None = None, *, weights: Weights = None, strict: bool = False) -> Iterator[None]:
+    """Run compiled graphs, and operators on "minimaia" tensors, on `device`.
+
+    `weights` is the format of the parameters of products and embeddings, or maps patterns of layers' names to
+    formats. With `strict`, floating-point arithmetic on the host is an error, not a warning.
+    """
+    if device is not None and not isinstance(device, Device):
+        raise ConfigError(f"use takes an mm.Device, not {device!r}")
+    outer = current()
+    outer.flush()
+    session = Session(device or outer.chosen_device, weights, strict)
+    if session.chosen_device is outer.chosen_device:
+        session.ledger = outer.ledger
+    sessions.append(session)
+    try:
+        yield
+        # The device may be closed next, and its tensors should outlive it.
+        if device is not None and not device.runtime.driver.closed:
+            with suppress(Error):
+                bring_home()
+    finally:
+        sessions.remove(session)
+    if unmatched := session.formats.unmatched:
+        session.warn("weights", f"no layer with weights matched {', '.join(map(repr, unmatched))}")
+
+
+@contextmanager
+def report() -> Iterator[Report]:
+    """List the operators of the block. On the RTL it is a `Device.profile()` block too, for their cycles."""
+    session = current()
+    if session.ledger is not None:
+        raise Error("a report is already being made")
+    device = session.device
+    with ExitStack() as stack:
+        timed = isinstance(device.runtime.driver.backend, Tracer)
+        profile = stack.enter_context(device.profile()) if timed else None
+        ledger = session.ledger = Ledger(issued(device.runtime))
+        try:
+            yield ledger.report
+        finally:
+            session.ledger = None
+    if profile is not None:
+        ledger.count_cycles(profile._ready())

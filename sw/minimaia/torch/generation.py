@@ -1,0 +1,88 @@
+"""Greedy decoding of any causal language model of `transformers`, with its cache in device memory."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from transformers.cache_utils import DynamicCache, DynamicLayer
+
+from ..aten.session import current
+from ..aten.storages import DEVICE
+from ..driver.counters import Counters
+from ..roofline import roofline_cycles
+
+
+class Step(NamedTuple):
+    """One pass through the model."""
+
+    token: int
+    used: Counters
+    compulsory_bytes: int
+    """Each weight and the cache once, as they are stored. A lookup's few rows count for nothing."""
+    roofline_cycles: float
+
+
+class _Layer(DynamicLayer):  # type: ignore[no-untyped-call]
+    """Grows in place. It is in BF16, to which attention would round it anyway."""
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._capacity = capacity
+        self._space: list[torch.Tensor] = []
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
+        start = self.get_seq_length()
+        end = start + keys.shape[2]
+        self._space = self._space or [
+            x.new_empty((*x.shape[:2], self._capacity, x.shape[3]), dtype=torch.bfloat16)
+            for x in (keys, values)
+        ]
+        for space, new in zip(self._space, (keys, values), strict=True):
+            space[:, :, start:end] = new
+        self.keys, self.values = (space[:, :, :end] for space in self._space)
+        self.is_initialized = True
+        # Fusion lets attention read the cache itself.
+        return self.keys.to(keys.dtype), self.values.to(values.dtype)
+
+
+class Decoder:
+    """It runs on the device of the `use` block around each call. The cache follows it to another."""
+
+    def __init__(self, model: Any, capacity: int) -> None:
+        self._model = model.to(DEVICE)
+        self._cache: Any = DynamicCache(config=model.config)
+        self._cache.layers = [
+            _Layer(capacity) if type(layer) is DynamicLayer else layer for layer in self._cache.layers
+        ]
+        takes = inspect.signature(model.forward).parameters
+        self._options = {"cache" if "cache" in takes else "past_key_values": self._cache, "use_cache": True}
+        if "logits_to_keep" in takes:
+            self._options["logits_to_keep"] = 1
+
+    def read(self, tokens: Sequence[int]) -> None:
+        """Only add them to the cache."""
+        with current().deferred():
+            self._logits(tokens)
+
+    def step(self, tokens: Sequence[int]) -> Step:
+        """Add them to the cache, and choose the next. The whole pass is fused, as a graph would be."""
+        session = current()
+        before = session.device.counters()
+        session.parameters_read = parameters = {}
+        try:
+            with session.deferred():
+                token = self._logits(tokens).argmax()
+        finally:
+            session.parameters_read = None
+        used = session.device.counters() - before
+
+        cached = [getattr(layer, name, None) for layer in self._cache.layers for name in ("keys", "values")]
+        size = sum(size for (_, looked_up), size in parameters.items() if not looked_up)
+        size += sum(tensor.nbytes for tensor in cached if tensor is not None)
+        return Step(int(token), used, size, roofline_cycles(session.device.config, used.macs, size))
+
+    @torch.no_grad()
+    def _logits(self, tokens: Sequence[int]) -> torch.Tensor:
+        logits: torch.Tensor = self._model(torch.tensor([tokens], device=DEVICE), **self._options).logits
+        return logits[0, -1]

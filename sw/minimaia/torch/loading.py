@@ -1,0 +1,65 @@
+"""Hugging Face models, from a hub name or a folder."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import transformers
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+from minimaia_hw.spec.errors import ShapeError
+
+from ..aten.weights import matches
+from ..files import FileError
+
+
+def load(name: str, *, only_generators: bool = False) -> tuple[Any, Any]:
+    """The model, in FP32 on the CPU, and its tokenizer. No code from the model's repository is run."""
+    transformers.logging.set_verbosity_error()
+    if not sys.stderr.isatty():
+        transformers.logging.disable_progress_bar()
+    with _explained(name):
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    generates = not set(config.architectures or ()).isdisjoint(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values())
+    if config.is_encoder_decoder or (only_generators and not generates):
+        wanted = "a causal language model" if only_generators else "a text encoder or a causal language model"
+        raise ShapeError(f"{name} is a {(config.architectures or [config.model_type])[0]}, not {wanted}")
+
+    kind = transformers.AutoModelForCausalLM if generates else transformers.AutoModel
+    with _explained(name):
+        model, loaded = kind.from_pretrained(
+            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        )
+    if model.main_input_name != "input_ids":
+        raise ShapeError(f"{name} takes {model.main_input_name}, not text")
+    # An encoder's pooler is often left out, and nothing here reads it.
+    if missing := sorted(key for key in loaded["missing_keys"] if not key.startswith("pooler.")):
+        raise FileError(f"cannot load {name}: it has no weights for {missing[0]}")
+    with _explained(name):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    return model.eval().requires_grad_(False), tokenizer
+
+
+def check_patterns(model: Any, patterns: Iterable[str]) -> None:
+    layers = [name for name, layer in model.named_modules() if has_matrix(layer)]
+    for pattern in patterns:
+        if not any(matches(pattern, layer) for layer in layers):
+            raise ShapeError(f"no layer with weights matches {pattern!r}. They have names like {layers[-1]!r}")
+
+
+def has_matrix(layer: torch.nn.Module) -> bool:
+    return any(parameter.dim() > 1 for parameter in layer.parameters(recurse=False))
+
+
+def longest_context(model: Any) -> int:
+    return getattr(model.config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The hub, JSON, safetensors and the tokenizers each have their own.
+        raise FileError(f"cannot load {name}: {' '.join(str(error).split())}") from None

@@ -1,0 +1,81 @@
+"""Models and inputs for the tests and the benchmarks."""
+
+from copy import deepcopy
+from importlib.resources import files
+
+import pytest
+import torch
+import transformers as hf
+
+import minimaia as mm
+
+BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+DISTILGPT2 = "distilbert/distilgpt2"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+RESNET = "microsoft/resnet-50"
+TEXT = " ".join((files("minimaia.cli") / "sample.txt").read_text().splitlines())
+
+
+def pretrained(kind, name):
+    """In FP32. It skips the test if that takes a download, and there is no network."""
+    try:
+        loaded = kind.from_pretrained(name, **({} if kind is hf.AutoTokenizer else {"dtype": torch.float32}))
+    except OSError as error:
+        pytest.skip(f"{name} is not in the local cache, and cannot be downloaded: {error}")
+    return loaded
+
+
+def tokens(name, count):
+    ids = pretrained(hf.AutoTokenizer, name)(TEXT, truncation=True, max_length=count, return_tensors="pt")
+    assert ids.input_ids.shape == (1, count)
+    return dict(ids)
+
+
+def picture():
+    """Shapes and stripes on a gradient, at about the scale of a normalised photograph."""
+    y, x = torch.meshgrid(torch.linspace(-1, 1, 224), torch.linspace(-1, 1, 224), indexing="ij")
+    disc, square = (x - 0.2) ** 2 + y**2 < 0.25, ((x + 0.5).abs() < 0.3) & ((y - 0.4).abs() < 0.3)
+    planes = [x + 2 * disc - 0.5, y - 1.5 * square + disc * (20 * x).sin(), (9 * x * y).cos() - disc.float()]
+    return {"pixel_values": torch.stack(planes)[None]}
+
+
+def small(architecture):
+    """A real architecture with a few random weights, and an input for it."""
+    ids = {"input_ids": torch.randint(3, 96, (2, 9)), "attention_mask": torch.ones(2, 9, dtype=torch.int64)}
+    ids["attention_mask"][1, 6:] = 0
+    sizes = {"vocab_size": 96, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+    sizes |= {"initializer_range": 0.1, "bos_token_id": 1, "eos_token_id": 2, "max_position_embeddings": 96}
+    if architecture == "resnet":
+        config = hf.ResNetConfig(embedding_size=8, hidden_sizes=[16, 32], depths=[1, 1], num_labels=10)
+        return hf.ResNetForImageClassification(config).eval(), {"pixel_values": torch.randn(2, 3, 33, 30)}
+    if architecture == "gpt2":
+        return hf.GPT2LMHeadModel(hf.GPT2Config(**sizes)).eval(), ids
+    if architecture == "bert":
+        return hf.BertModel(hf.BertConfig(**sizes, intermediate_size=48)).eval(), ids
+    config = hf.LlamaConfig(**sizes, intermediate_size=48, num_key_value_heads=2, tie_word_embeddings=True)
+    return hf.LlamaForCausalLM(config).eval(), ids
+
+
+@torch.no_grad()
+def on_cpu(model, inputs):
+    return model(**inputs)[0]
+
+
+@torch.no_grad()
+def on_device(dev, mode, model, inputs, **options):
+    """The model's first result in strict mode, and the counters for it."""
+    before = dev.counters()
+    with mm.torch.use(dev, strict=True, **options):
+        if mode == "graph":
+            result = torch.compile(model, backend="minimaia", fullgraph=True)(**inputs)[0]
+        else:
+            moved = {name: tensor.to("minimaia") for name, tensor in inputs.items()}
+            result = deepcopy(model).to("minimaia")(**moved)[0].cpu()
+    return result, dev.counters() - before
+
+
+def lowest_cosine(result, expected, *, centred=False):
+    """Over the rows."""
+    rows = [x.double() - x.double().mean(-1, keepdim=True) * centred for x in (result, expected)]
+    return torch.cosine_similarity(*rows, dim=-1).min().item()

@@ -1,0 +1,154 @@
+"""`torch.compile`, and what fusion may and may not do."""
+
+import random
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.nn import functional
+
+import minimaia as mm
+from minimaia.aten import weights
+from minimaia.aten.session import current
+from verif.conftest import SEED
+
+pytestmark = pytest.mark.usefixtures("strict")
+
+
+def compiled(function, **options):
+    return torch.compile(function, backend="minimaia", fullgraph=True, **options)
+
+
+def test_the_backend_needs_no_import_and_registers_no_device():
+    script = """
+import sys, torch
+result = torch.compile(lambda x: x @ x.T + 1, backend="minimaia")(torch.full((2, 3), 1 + 2**-10))
+assert (result == 4).all(), "the factors were not rounded to BF16, so the device did not multiply them"
+assert "minimaia.torch" not in sys.modules and torch._C._get_privateuse1_backend_name() == "privateuseone"
+"""
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
+
+
+@torch.no_grad()
+def test_weights_are_uploaded_once_and_again_when_they_change(monkeypatch):
+    layer, x, uploads, upload = torch.nn.Linear(8, 4), torch.ones(2, 8), [], weights.upload
+    monkeypatch.setattr(weights, "upload", lambda *args: uploads.append(args[2].name) or upload(*args))
+    run = compiled(layer)
+    assert torch.equal(run(x), run(x)) and uploads == ["bf16"]
+    # Neither of these writes moves a version counter.
+    layer.weight.data.fill_(2)
+    x.numpy()[:] = 3
+    assert torch.equal(run(x), layer(x)) and len(uploads) == 2
+
+
+@torch.no_grad()
+def test_a_chain_writes_only_its_result(strict):
+    layer, x = torch.nn.Linear(64, 64), torch.randn(32, 64)
+
+    def norm(x):
+        return layer.bias * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6))
+
+    for chain in (lambda x: functional.gelu(layer(x)) * 2, lambda x: (x * x + 1).sqrt().t().tanh(), norm):
+        before = strict.counters()
+        torch.testing.assert_close(compiled(chain)(x), chain(x), rtol=0.02, atol=0.02)
+        assert (strict.counters() - before).bytes_written == x.nbytes
+
+
+def test_inputs_are_written_and_results_alias_them():
+    def step(state, count, x):
+        old = state * 2
+        state[1:] += x
+        count += 1
+        return old + state, state[0]
+
+    given = [torch.randn(3, 4), torch.tensor(2**40), torch.randn(4)]
+    twins = [x.clone() for x in given]
+    results, expected = compiled(step)(*given), step(*twins)
+    assert all(map(torch.equal, [*results, *given], [*expected, *twins]))
+    assert results[1].data_ptr() == given[0].data_ptr()
+
+
+def test_dynamic_shapes_and_tensors_on_the_device():
+    run = compiled(lambda x: (x[1:] * x.shape[0]).relu().flatten(), dynamic=True)
+    for x in (torch.randn(3, 4), torch.randn(7, 5), torch.randn(6, 2).to("minimaia")):
+        result = run(x)
+        assert result.device == x.device and torch.equal(result.cpu(), (x.cpu()[1:] * len(x)).relu().flatten())
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention_has_gradients(causal):
+    def attend(q, k, v):
+        return functional.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=True)
+
+    given = [torch.randn(2, heads, 5, 8, requires_grad=True) for heads in (4, 2, 2)]
+    pull = torch.randn(2, 4, 5, 8)
+    gradients = [torch.autograd.grad(f(*given), given, pull) for f in (compiled(attend), attend)]
+    for got, want in zip(*gradients, strict=True):
+        assert (got - want).norm() < 0.02 * want.norm()
+
+
+def test_a_graph_break_is_owned_up_to():
+    def broken(x):
+        x = x + 1
+        torch._dynamo.graph_break()
+        return x * 2
+
+    with pytest.warns(UserWarning, match="graph break at .*test_graph.py"), mm.torch.report() as report:
+        assert torch.compile(broken, backend="minimaia")(torch.ones(2)).tolist() == [4, 4]
+    assert [row.where for row in report.rows] == ["host", "device", "device"]
+
+
+def random_program(choose, values):
+    """Operators on square matrices, through views and in place. Each is exact or does not depend on layout."""
+
+    def operand():
+        x = choose.choice(values[-4:])
+        views = [x, x, x.t(), x[1:2].expand(6, 6), x[:, 2:3].expand(6, 6), x.t().contiguous(), x.flip(0)]
+        return choose.choice(views)
+
+    def in_place(a, b):
+        key = choose.choice([..., slice(1, 4), (slice(None), 2)])
+        target = choose.choice(values[-4:])
+        target[key] = b[key] * 0.5 if choose.random() < 0.5 else b[key]
+        return target.clamp_(-3, 3) if choose.random() < 0.5 else a.clone()
+
+    operators = [
+        torch.add,
+        torch.mul,
+        in_place,
+        lambda a, b: a @ b,
+        lambda a, b: torch.addmm(b[0], a, b).tanh(),
+        lambda a, b: torch.where(a > b, a, -b),
+        lambda a, b: a - b.amax(choose.choice([0, 1]), keepdim=True),
+        lambda a, b: (a * b).softmax(choose.choice([0, 1])),
+        lambda a, b: functional.layer_norm(a + 1, [6], b[0]),
+        lambda a, b: torch.cat([a[:, :2], -b[:, 2:]], 1),
+        lambda a, b: (a.reshape(4, 9) + b.reshape(9, 4).sum(1)).reshape(6, 6),
+        lambda a, b: a * b.argmax(1),
+    ]
+    for _ in range(10):
+        values = [*values[-3:], choose.choice(operators)(operand(), operand())]
+    return values[-2:]
+
+
+def test_fusion_changes_no_bit_of_random_programs():
+    for case in range(40):
+        seed, start = f"{SEED} {case}", torch.randn(2, 6, 6)
+        expected = random_program(random.Random(seed), [x.to("minimaia") for x in start])
+        with current().deferred():
+            fused = random_program(random.Random(seed), [x.to("minimaia") for x in start])
+        for got, want in zip(fused, expected, strict=True):
+            assert torch.equal(got.cpu().view(torch.int32), want.cpu().view(torch.int32)), seed
+
+
+def test_work_that_ctrl_c_cuts_short_is_never_read():
+    x = torch.ones(3, device="minimaia")
+    with pytest.raises(KeyboardInterrupt), current().deferred():
+        y = x + 1
+        raise KeyboardInterrupt
+    for use in (y.cpu, y.exp):
+        with pytest.raises(mm.DeviceError, match="never computed"):
+            use()
+    assert (x + 2).tolist() == [3, 3, 3]

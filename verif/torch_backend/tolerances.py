@@ -1,0 +1,108 @@
+"""The OpInfo entries that the backend supports, and how close each must come to float64."""
+
+import torch
+
+from minimaia.aten.schemas import mapped, tensors_in
+
+F = "nn.functional."
+EXACT = f"""
+    abs amax amin argmax argmin cat ceil clamp clamp_max clamp_min clone constant_pad_nd contiguous eq expand
+    fill flatten flip floor full full_like gather ge gt index_copy index_put index_select isinf isnan le
+    logical_and logical_not logical_or lt masked_fill masked_scatter masked_select max.reduction_no_dim
+    max.reduction_with_dim maximum min.reduction_no_dim min.reduction_with_dim minimum mul narrow ne neg
+    new_full new_ones new_zeros ones ones_like permute repeat reshape roll round scalar_tensor scatter select
+    select_scatter sgn sign slice slice_scatter split squeeze stack t take transpose tril triu trunc unbind
+    unfold unsqueeze view where zero_ zeros zeros_like __getitem__ bfloat16 bool float long
+    {F}embedding {F}hardtanh {F}max_pool1d {F}max_pool2d {F}relu {F}relu6
+""".split()
+SUMS = f"add sub rsub sum mean arange {F}avg_pool2d {F}leaky_relu".split()
+RELATIVE = f"""
+    div.no_rounding_mode erf exp exp2 expm1 log1p reciprocal rsqrt sigmoid sqrt square tanh
+    {F}gelu {F}silu
+""".split()
+ABSOLUTE = "cos sin log log2 log10".split()
+COMPOSED = f"""
+    addcdiv addcmul lerp linalg.vector_norm log_softmax native_batch_norm native_layer_norm pow __rpow__ softmax
+    std var var_mean _softmax_backward_data _native_batch_norm_legit torch.ops.aten._safe_softmax.default
+    {F}batch_norm {F}cross_entropy {F}group_norm {F}layer_norm {F}mse_loss {F}nll_loss {F}normalize
+    {F}rms_norm {F}softplus
+""".split()
+PRODUCTS = f"addmm addmv baddbmm bmm dot matmul mm mv {F}conv1d {F}conv2d {F}linear".split()
+ATTENTION = [f"{F}scaled_dot_product_attention"]
+ENTRIES = [*EXACT, *SUMS, *RELATIVE, *ABSOLUTE, *COMPOSED, *PRODUCTS, *ATTENTION]
+
+_DEEPEST = 1024
+"""No sample has a longer sum."""
+
+
+def takes(name, sample):
+    """Whether the docs promise this sample on the device."""
+    options = sample.kwargs
+    on_device = (None, torch.float32, torch.bfloat16, torch.bool, torch.int64)
+    return not (
+        options.get("dtype") not in on_device
+        or options.get("accumulate")
+        or options.get("reduce") in ("add", "multiply")
+        or options.get("dropout_p")
+        or options.get("max_norm")
+    )
+
+
+def prepared(name, operands):
+    """Products round their factors to BF16, and their bounds start from there."""
+    if name not in (*PRODUCTS, *ATTENTION):
+        return operands
+    return _floats(operands, lambda x: x.detach().copy_(x.bfloat16()))
+
+
+def check(name, function, operands, results):
+    on_cpu = _call(function, _floats(operands, torch.Tensor.clone))
+    args, kwargs = _floats(operands, torch.Tensor.double)
+    exact = on_cpu if name in EXACT else _call(function, (args, _wide(kwargs)))
+    largest = max((_largest(x) for x in tensors_in(operands) if x.is_floating_point()), default=1)
+    for got, like, want in zip(tensors_in(results), tensors_in(on_cpu), tensors_in(exact), strict=True):
+        assert (got.shape, got.dtype) == (like.shape, like.dtype), f"{got.shape} of {got.dtype}"
+        if name in EXACT or not got.is_floating_point():
+            torch.testing.assert_close(got, like, rtol=0, atol=0, equal_nan=True)
+            continue
+        # Where the exact result is beyond the type, it must round as the type does.
+        want = torch.where(want.to(got.dtype).isinf(), want.to(got.dtype).double(), want)
+        allowed = _allowed(name, function, (args, kwargs), want, largest) + torch.finfo(torch.float32).tiny
+        if got.dtype is torch.bfloat16:
+            allowed = allowed + 2**-8 * want.abs() + (name in COMPOSED) * 2**-6 * _largest(want)
+        close = (got == want) | (got.isnan() & want.isnan()) | ((got - want).abs() <= allowed)
+        assert close.all(), f"{got[~close][0]:.9g} is not {want[~close][0]:.9g}"
+
+
+def _allowed(name, function, operands, want, largest):
+    size = want.abs().nan_to_num(0, 0)
+    if name in PRODUCTS:
+        args, kwargs = mapped(_floats(operands, torch.Tensor.abs), float, abs)
+        return (_DEEPEST / 16 + 32) * 2**-23 * function(*args, **kwargs).nan_to_num(0)
+    if name in ATTENTION:
+        return 2**-8 * largest  # Its weights are rounded to BF16.
+    if name in SUMS:
+        return 2**-19 * (size + largest)
+    if name in ABSOLUTE:
+        return 2**-16 * size.clamp(min=1)
+    if name in RELATIVE:
+        below = (operands[0][0] < -1) if name in ("tanh", f"{F}gelu", f"{F}silu") else torch.tensor(False)
+        return 2**-16 * torch.where(below, size.clamp(min=1), size)
+    # A few functions in a row, each within 2**-16, and sums that may cancel.
+    return 2**-14 * (size + (0 if "pow" in name else max(_largest(want), 1)))
+
+
+def _call(function, operands):
+    return function(*operands[0], **operands[1])
+
+
+def _floats(tree, change):
+    return mapped(tree, torch.Tensor, lambda x: change(x) if x.is_floating_point() else x)
+
+
+def _wide(kwargs):
+    return kwargs | {"dtype": torch.float64} if kwargs.get("dtype") in (torch.float32, torch.bfloat16) else kwargs
+
+
+def _largest(x):
+    return x.double().nan_to_num(0, 0, 0).abs().max().item() if x.numel() else 0
