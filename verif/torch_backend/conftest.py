@@ -1,4 +1,4 @@
-"""The eager device is registered only once a test here runs, so collecting these leaves a process as it was."""
+"""The eager device is registered only once a test here runs, so that collecting these changes no process."""
 
 from importlib.util import find_spec
 

@@ -67,7 +67,9 @@ def test_integers_and_booleans():
     both(job)
 
 
-@pytest.mark.parametrize("function", [torch.Tensor.float, lambda n: n * 0.5, lambda n: n + torch.ones(()).to(n.device)])
+@pytest.mark.parametrize(
+    "function", [torch.Tensor.float, lambda n: n * 0.5, lambda n: n + torch.ones(()).to(n.device)]
+)
 def test_an_integer_beyond_32_bits_never_wraps(function, strict):
     large = torch.tensor([1, 2**32 + 5])
     with pytest.raises(mm.Error, match="beyond the device's 32 bits"):
@@ -127,14 +129,21 @@ def test_tensors_outlive_their_device_and_follow_to_the_next():
 @pytest.mark.parametrize("mode", ["eager", "graph"])
 def test_training_steps_follow_the_cpu(mode, optimiser, strict):
     nn = torch.nn
-    model = nn.Sequential(nn.Linear(12, 20), nn.LayerNorm(20), nn.GELU(), nn.Linear(20, 9), nn.ReLU(), nn.Linear(9, 3))
+    model = nn.Sequential(
+        nn.Linear(12, 20), nn.LayerNorm(20), nn.GELU(), nn.Linear(20, 9), nn.ReLU(), nn.Linear(9, 3)
+    )
     x, labels = torch.randn(16, 12), torch.randint(3, (16,))
 
     def train(own, device, wrap):
         def loss_of(x, labels):
             return nn.functional.cross_entropy(own(x), labels)
 
-        stepper, loss_of, losses, gradients = optimiser(own.to(device).parameters(), 0.02), wrap(loss_of), [], []
+        stepper, loss_of, losses, gradients = (
+            optimiser(own.to(device).parameters(), 0.02),
+            wrap(loss_of),
+            [],
+            [],
+        )
         for _ in range(3):
             stepper.zero_grad()
             (loss := loss_of(x.to(device), labels.to(device))).backward()

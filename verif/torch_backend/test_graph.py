@@ -74,7 +74,9 @@ def test_dynamic_shapes_and_tensors_on_the_device():
     run = compiled(lambda x: (x[1:] * x.shape[0]).relu().flatten(), dynamic=True)
     for x in (torch.randn(3, 4), torch.randn(7, 5), torch.randn(6, 2).to("minimaia")):
         result = run(x)
-        assert result.device == x.device and torch.equal(result.cpu(), (x.cpu()[1:] * len(x)).relu().flatten())
+        assert result.device == x.device and torch.equal(
+            result.cpu(), (x.cpu()[1:] * len(x)).relu().flatten()
+        )
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -101,7 +103,7 @@ def test_a_graph_break_is_owned_up_to():
 
 
 def random_program(choose, values):
-    """Operators on square matrices, through views and in place. Each is exact or does not depend on layout."""
+    """Operators on square matrices, through views and in place. No bit of one depends on a layout."""
 
     def operand():
         x = choose.choice(values[-4:])

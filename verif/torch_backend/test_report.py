@@ -79,7 +79,9 @@ def test_strict_mode_names_the_op(mode, function, message, strict):
 @MODES
 def test_each_layer_takes_its_format(mode, dev):
     model, x = two_layers(), torch.randn(5, 64)
-    w1, w2 = (dev.tensor(p.detach(), name) for p, name in zip(model.parameters(), ("mx6", "mxfp4"), strict=True))
+    w1, w2 = (
+        dev.tensor(p.detach(), name) for p, name in zip(model.parameters(), ("mx6", "mxfp4"), strict=True)
+    )
     expected = mm.ops.linear(mm.ops.linear(dev.tensor(x), w1, activation="relu"), w2).numpy()
     with mm.torch.use(dev, weights={"*": "mxfp4", "body": "mx6"}):
         assert np.array_equal(run(mode, model, x), expected)
@@ -100,5 +102,5 @@ def test_bad_options_are_refused(dev):
     for options, error in [({"weights": "mx8"}, "Did you mean"), ({"weights": {"a": "i32"}}, "not i32")]:
         with pytest.raises(mm.ShapeError, match=error), mm.torch.use(dev, **options):
             pass
-    with pytest.raises(mm.ConfigError, match="takes an mm.Device"), mm.torch.use("tile"):
+    with pytest.raises(mm.ConfigError, match=r"takes an mm\.Device"), mm.torch.use("tile"):
         pass

@@ -20,10 +20,11 @@ RELATIVE = f"""
     div.no_rounding_mode erf exp exp2 expm1 log1p reciprocal rsqrt sigmoid sqrt square tanh
     {F}gelu {F}silu
 """.split()
-ABSOLUTE = "cos sin log log2 log10".split()
+ABSOLUTE = ["cos", "sin", "log", "log2", "log10"]
 COMPOSED = f"""
-    addcdiv addcmul lerp linalg.vector_norm log_softmax native_batch_norm native_layer_norm pow __rpow__ softmax
-    std var var_mean _softmax_backward_data _native_batch_norm_legit torch.ops.aten._safe_softmax.default
+    addcdiv addcmul lerp linalg.vector_norm log_softmax native_batch_norm native_layer_norm pow __rpow__
+    softmax std var var_mean _softmax_backward_data _native_batch_norm_legit
+    torch.ops.aten._safe_softmax.default
     {F}batch_norm {F}cross_entropy {F}group_norm {F}layer_norm {F}mse_loss {F}nll_loss {F}normalize
     {F}rms_norm {F}softplus
 """.split()
@@ -101,7 +102,11 @@ def _floats(tree, change):
 
 
 def _wide(kwargs):
-    return kwargs | {"dtype": torch.float64} if kwargs.get("dtype") in (torch.float32, torch.bfloat16) else kwargs
+    return (
+        kwargs | {"dtype": torch.float64}
+        if kwargs.get("dtype") in (torch.float32, torch.bfloat16)
+        else kwargs
+    )
 
 
 def _largest(x):

@@ -12,7 +12,7 @@ from .buffers import FLOATS, INTEGERS, Buffer
 from .host import CPU, contents, copies_on_device, has_floats, read, run_on_host, writable
 from .lowerings import LOWERINGS, decompositions
 from .lowerings.building import copy, elementwise
-from .schemas import Layout, functional, layouts, mapped, name_of, tensors_in, written_arguments
+from .schemas import Layout, call, functional, layouts, mapped, name_of, tensors_in, written_arguments
 from .session import UnsupportedError, current
 from .storages import DEVICE, cell_of, is_tracked, tensor_of, value_of
 from .values import Value
@@ -61,7 +61,10 @@ def _dispatch(op: OpOverload, args: Any, kwargs: Any, scope: Scope) -> Any:
             reason, decomposition = str(error), None
         except UnsupportedError as error:
             reason = str(error)
-        if decomposition and (results := _decompose(op, decomposition, args, kwargs, scope)) is not NotImplemented:
+        if (
+            decomposition
+            and (results := _decompose(op, decomposition, args, kwargs, scope)) is not NotImplemented
+        ):
             return results
     return run_on_host(op, args, kwargs, device, reason)
 
@@ -105,7 +108,7 @@ def _write(op: OpOverload, pure: OpOverload, args: Any, kwargs: Any, scope: Scop
     kwargs = {name: item for name, item in kwargs.items() if name not in names}
     if pure not in LOWERINGS and pure._can_decompose():
         with scope:
-            results = pure(*args, **kwargs)
+            results = mapped(call(pure, args, kwargs), torch.Tensor, torch.clone)  # It may be an operand.
     else:
         results = _dispatch(pure, args, kwargs, scope)
     for target, result in zip(tensors_in(targets), tensors_in(results), strict=True):
@@ -113,7 +116,11 @@ def _write(op: OpOverload, pure: OpOverload, args: Any, kwargs: Any, scope: Scop
             raise RuntimeError(f"result type {result.dtype} can't be cast to the output type {target.dtype}")
         if names and target.shape != result.shape:
             target.resize_(result.shape)
-        assign(target, result)
+        old, new = (value_of(x) if is_tracked(x) else None for x in (target, result))
+        if old and new and old.is_whole and new.is_whole and _layout(old) == _layout(new):
+            cell_of(target).hold(new.buffer)
+        else:
+            assign(target, result)
     return targets[0] if len(targets) == 1 else tuple(targets)
 
 
@@ -154,6 +161,10 @@ def _decompose(op: OpOverload, function: Callable[..., Any], args: Any, kwargs: 
     if isinstance(results, torch.Tensor):
         return conformed(results, wanted)
     return type(wanted)(map(conformed, results, wanted))
+
+
+def _layout(value: Value) -> Layout:
+    return Layout(value.shape, value.strides, value.dtype)
 
 
 def _new(layout: Layout) -> Value:

@@ -67,8 +67,10 @@ def _without_copies(steps: list[Step]) -> list[Step]:
 
 def _can_read(step: Step, copy: Value, source: Value) -> bool:
     exact = source.dtype == copy.dtype or (source.buffer.format, copy.buffer.format) == (BF16, F32)
-    return exact and source.strides[-1:] == copy.expand(copy.shape).strides[-1:] and (
-        source.buffer is not step.out.buffer
+    return (
+        exact
+        and source.strides[-1:] == copy.expand(copy.shape).strides[-1:]
+        and (source.buffer is not step.out.buffer)
     )
 
 
@@ -118,7 +120,7 @@ def _narrow(steps: list[Step]) -> None:
     for position, step in reversed(list(enumerate(steps))):
         buffer = step.out.buffer
         is_new = buffer.host is None and buffer.device is None and not buffer.is_held()
-        if is_new and last_writers[buffer] is step and first_reads[buffer] > position:
-            if buffer.format is F32 and buffer not in exact:
-                buffer.format = BF16
+        is_read_later = is_new and last_writers[buffer] is step and first_reads[buffer] > position
+        if is_read_later and buffer.format is F32 and buffer not in exact:
+            buffer.format = BF16
         exact.update(value.buffer for index, value in enumerate(step.inputs) if not step.rounds(index))

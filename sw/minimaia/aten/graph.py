@@ -77,7 +77,7 @@ def _run(module: torch.fx.GraphModule, args: Sequence[Any], broken: str | None) 
     return results
 
 
-class _Interpreter(torch.fx.Interpreter):
+class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
     def __init__(self, module: torch.fx.GraphModule, outer: str | None) -> None:
         super().__init__(module)
         self.extra_traceback, self._outer = False, outer
@@ -89,7 +89,7 @@ class _Interpreter(torch.fx.Interpreter):
             return super().run_node(n)
 
 
-class _Mode(TorchDispatchMode):
+class _Mode(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func in WHOLE and (results := lower_whole(func, args, kwargs)) is not NotImplemented:

@@ -6,7 +6,7 @@ import torch
 from torch._ops import OpOverload
 
 from .buffers import FLOATS, Buffer, flat
-from .schemas import mapped, tensors_in, written_arguments
+from .schemas import call, mapped, tensors_in, written_arguments
 from .session import current
 from .storages import cell_of, is_tracked, tensor_of, value_of
 from .values import Value
@@ -44,7 +44,9 @@ def run_on_host(op: OpOverload, args: Any, kwargs: Any, device: torch.device, re
     if on_floats := has_floats((args, kwargs)):
         session.fall_back(reason)
     given = {id(tensor): read(tensor) for tensor in tensors_in((args, kwargs))}
-    written = [args[place] if place < len(args) else kwargs.get(name) for place, name in written_arguments(op)]
+    written = [
+        args[place] if place < len(args) else kwargs.get(name) for place, name in written_arguments(op)
+    ]
     if op is torch.ops.aten.native_batch_norm.default and args[5]:
         written += args[3:5]  # Its schema does not own up to this.
     originals = {}
@@ -55,7 +57,7 @@ def run_on_host(op: OpOverload, args: Any, kwargs: Any, device: torch.device, re
         originals[id(given[id(tensor)])] = tensor
 
     cpu_args, cpu_kwargs = mapped((args, kwargs), torch.Tensor, lambda tensor: given[id(tensor)])
-    results = op(*cpu_args, **mapped(cpu_kwargs, torch.device, lambda _: CPU))
+    results = call(op, cpu_args, mapped(cpu_kwargs, torch.device, lambda _: CPU))
     if not on_floats and has_floats(results):
         session.fall_back(reason)
     elif not on_floats:

@@ -37,7 +37,11 @@ def inlined(producer: Map, consumer: Map) -> Map | None:
         arguments[value] = [source for source in sources if source is not None]
     inputs = list(dict.fromkeys(x for value in wide.inputs for x in arguments.get(value, [value])))
     function = _composed(producer.function, wide.function, inputs, wide.inputs, arguments)
-    if producer.is_copy and wide.is_copy and (inputs[0].buffer.format is I32) == (wide.out.buffer.format is I32):
+    if (
+        producer.is_copy
+        and wide.is_copy
+        and (inputs[0].buffer.format is I32) == (wide.out.buffer.format is I32)
+    ):
         function = same
     by_rows, depth = producer.by_rows or wide.by_rows, producer.depth + wide.depth
     merged = Map(wide.out, inputs, function, wide.shape, by_rows, depth)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from functools import cache
+from numbers import Number
 from typing import Any, NamedTuple
 
 import torch
@@ -63,9 +64,18 @@ def functional(op: OpOverload) -> OpOverload | None:
     wanted = [(x.name, str(x.type)) for x in op._schema.arguments if not x.is_out]
     for overload in packet.overloads() if packet else ():
         other: OpOverload = getattr(packet, overload)
-        if [(x.name, str(x.type)) for x in other._schema.arguments] == wanted and not written_arguments(other):
+        if [(x.name, str(x.type)) for x in other._schema.arguments] == wanted and not written_arguments(
+            other
+        ):
             return other
     return None
+
+
+def call(op: OpOverload, args: Any, kwargs: Any) -> Any:
+    """A kernel in Python gets a number where PyTorch had wrapped one, and few overloads take that back."""
+    given = zip(op._schema.arguments, args, strict=False)
+    unwrapped = any(isinstance(x.type, torch.TensorType) and isinstance(item, Number) for x, item in given)
+    return (op.overloadpacket if unwrapped else op)(*args, **kwargs)
 
 
 def layouts(op: OpOverload, args: Any, kwargs: Any) -> Any:
@@ -78,7 +88,7 @@ def layouts(op: OpOverload, args: Any, kwargs: Any) -> Any:
         if any(argument.name == "device" for argument in op._schema.arguments):
             kwargs |= {"device": torch.device("meta")}
         kwargs.pop("pin_memory", None)
-        _layouts[key] = mapped(op(*args, **kwargs), torch.Tensor, _layout)
+        _layouts[key] = mapped(call(op, args, kwargs), torch.Tensor, _layout)
     return _layouts[key]
 
 
@@ -90,7 +100,7 @@ def _without_data(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
 
 
-def _signature(item: Any) -> Hashable:
+def _signature(item: Any) -> Any:
     if isinstance(item, torch.Tensor):
         return item.shape, item.stride(), item.dtype
     if isinstance(item, list | tuple):

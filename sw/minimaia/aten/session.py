@@ -18,7 +18,7 @@ from .fusion import fuse
 from .layers import current_layer
 from .report import Ledger, Row, Where
 from .steps import Gather, Step
-from .weights import Formats, Weights
+from .weights import Formats, ParameterBytes, Weights
 
 _MANY_STEPS = 16
 """For fewer, the driver's own progress bar is enough."""
@@ -34,12 +34,11 @@ class Session:
     def __init__(self, device: Device | None = None, weights: Weights = None, strict: bool = False) -> None:
         self.chosen_device, self.formats, self.strict = device, Formats(weights), strict
         self.ledger: Ledger | None = None
-        self.parameters_read: dict[tuple[int, bool], int] | None = None
-        """If it is set: the bytes of each parameter read, by address and by whether a lookup read it."""
         self.layer = self.op = ""
         self._rows: dict[Where, Row] = {}
         self._steps: list[Step] = []
         self._depth = 0
+        self._traffic: ParameterBytes | None = None
         self._warned: set[str] = set()
 
     @property
@@ -76,6 +75,14 @@ class Session:
                 yield
         finally:
             self.op = ""
+
+    @contextmanager
+    def counting_parameters(self) -> Iterator[ParameterBytes]:
+        self._traffic = ParameterBytes()
+        try:
+            yield self._traffic
+        finally:
+            self._traffic = None
 
     def note(self, where: Where) -> Row:
         """The current operator does some of its work there."""
@@ -135,11 +142,10 @@ class Session:
         step.out.buffer.written_on_device()
         if self.ledger:
             self.ledger.issued(step.row, first, issued(runtime))
-        if self.parameters_read is not None:
+        if self._traffic is not None:
             for value, operand in zip(step.inputs, operands, strict=True):
                 if value.buffer.is_parameter:
-                    size = min(operand.nbytes, operand.storage.size)
-                    self.parameters_read[operand.view.address, isinstance(step, Gather)] = size
+                    self._traffic.add(operand, whole=not isinstance(step, Gather))
 
 
 def _with_progress(steps: int) -> Iterable[int]:

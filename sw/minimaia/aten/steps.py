@@ -113,7 +113,9 @@ class Product(Step):
             gemm(tile, out.view, x, w, rest[0] if rest else None, self._epilogue())
 
     def _epilogue(self) -> Kernel | None:
-        return None if self.function is same and self.out.buffer.format is F32 else self.plan().passes[0].kernel
+        return (
+            None if self.function is same and self.out.buffer.format is F32 else self.plan().passes[0].kernel
+        )
 
 
 @dataclass(eq=False)

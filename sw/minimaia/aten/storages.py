@@ -21,7 +21,7 @@ DEVICE = "minimaia"
 
 
 class Cell:
-    """Writing all of a storage gives it a new buffer, so the steps that read the old one stay free to move."""
+    """Writing all of a storage gives it a new buffer, so steps that read the old one are free to move."""
 
     def __init__(self) -> None:
         self.buffer: Buffer | None = None
@@ -113,9 +113,9 @@ def tracking(inputs: Sequence[torch.Tensor]) -> Iterator[None]:
 def bring_home() -> None:
     """Copy to the host what only a device holds."""
     for cell in list(cells.values()):
-        if cell.buffer is not None and cell.buffer.device is not None and not cell.buffer.awaited:
-            if not cell.buffer.device.storage.lost:
-                cell.buffer.on_host()
+        buffer = cell.buffer
+        if buffer and buffer.device is not None and not (buffer.awaited or buffer.device.storage.lost):
+            buffer.on_host()
 
 
 def _in_cpu_storages() -> list[tuple[torch.UntypedStorage, Cell]]:

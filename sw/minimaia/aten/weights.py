@@ -41,6 +41,28 @@ class Formats:
         return [pattern for pattern in self._rules if self._asked and pattern not in self._matched]
 
 
+class ParameterBytes:
+    """The size in device memory of the parameters that some steps read. Tied ones count once."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[int, int] = {}
+        self._whole: set[int] = set()
+
+    def add(self, operand: Tensor, *, whole: bool) -> None:
+        self._sizes[operand.view.address] = min(operand.nbytes, operand.storage.size)
+        if whole:
+            self._whole.add(operand.view.address)
+
+    @property
+    def stored(self) -> int:
+        return sum(self._sizes.values())
+
+    @property
+    def streamed(self) -> int:
+        """Without the tables that were only looked up."""
+        return sum(self._sizes[address] for address in self._whole)
+
+
 def matches(pattern: str, layer: str) -> bool:
     """A pattern stands for the layers that it names, and for those inside them."""
     return fnmatchcase(layer, pattern) or fnmatchcase(layer, f"{pattern}.*")

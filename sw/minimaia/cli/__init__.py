@@ -13,11 +13,13 @@ from importlib.metadata import version
 from minimaia_hw.spec.errors import ConfigError, Error, OutOfMemoryError, ShapeError
 
 from ..files import FileError
-from . import bench, board, demo, doctor, matmul, synth, verilog
+from . import bench, board, demo, doctor, generate, matmul, quantize, synth, verilog
 
 COMMANDS = {
     "demo": demo,
     "matmul": matmul,
+    "generate": generate,
+    "quantize": quantize,
     "bench": bench,
     "verilog": verilog,
     "synth": synth,

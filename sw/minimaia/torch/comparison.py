@@ -1,7 +1,7 @@
 """How far a model on the device is from itself in FP32 on the CPU: end to end, and layer by layer."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -42,37 +42,33 @@ class Comparison:
 
     def end_to_end(self) -> dict[str, float]:
         """`bytes` is what the parameters take in device memory."""
-        current().parameters_read = parameters = {}
-        results, expected = self._results(DEVICE).double(), self._expected.double()
-        current().parameters_read = None
-        figures: dict[str, float] = {"bytes": _stored(parameters)}
+        with current().counting_parameters() as parameters:
+            results, expected = self._results(DEVICE).double(), self._expected.double()
+        figures: dict[str, float] = {"bytes": parameters.stored}
         if not self.generates:
             return figures | {"cosine": torch.cosine_similarity(results, expected, -1).min().item()}
         return figures | agreement(results, expected)
 
     def by_layer(self) -> dict[str, dict[str, float]]:
         """Each layer alone, on the inputs that it had in FP32: so no layer is blamed for those before it."""
-        session, figures = current(), {}
+        figures = {}
         for name, (layer, given, expected) in self._samples.items():
-            session.parameters_read = parameters = {}
-            with torch.no_grad(), inside(name):
+            with torch.no_grad(), inside(name), current().counting_parameters() as parameters:
                 noise = (layer(given.to(DEVICE)).cpu().double() - expected).square().sum().item()
             signal = expected.double().square().sum().item()
             snr = 10 * math.log10(signal / noise) if signal and 0 < noise < math.inf else math.inf
             figures[name] = {
                 "snr_db": snr if math.isfinite(noise) else math.nan,
-                "bytes": _stored(parameters),
+                "bytes": parameters.stored,
                 "fp32_bytes": sum(parameter.nbytes for parameter in layer.parameters()),
             }
-        session.parameters_read = None
         return figures
 
-    @torch.no_grad()
     def _results(self, device: str) -> torch.Tensor:
         """The logits of each token, or the mean of each sequence's last hidden states."""
         results = []
         for tokens in self._sequences:
-            with current().deferred():
+            with torch.no_grad(), current().deferred():
                 result = self._model(torch.tensor([tokens], device=device))[0][0]
             results.append(result.cpu() if self.generates else result.cpu().mean(0, keepdim=True))
         return torch.cat(results)
@@ -103,8 +99,3 @@ def agreement(logits: torch.Tensor, expected: torch.Tensor) -> dict[str, float]:
 
 def _spaced(rows: torch.Tensor) -> torch.Tensor:
     return rows[torch.linspace(0, len(rows) - 1, min(len(rows), SAMPLED_TOKENS)).long()]
-
-
-def _stored(parameters: Mapping[tuple[int, bool], int]) -> int:
-    """A table that is looked up and multiplied by is stored once."""
-    return sum({address: size for (address, _), size in parameters.items()}.values())

@@ -23,11 +23,11 @@ class Step(NamedTuple):
     roofline_cycles: float
 
 
-class _Layer(DynamicLayer):  # type: ignore[no-untyped-call]
+class _Layer(DynamicLayer):  # type: ignore[misc]
     """Grows in place. It is in BF16, to which attention would round it anyway."""
 
     def __init__(self, capacity: int) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._capacity = capacity
         self._space: list[torch.Tensor] = []
 
@@ -65,24 +65,22 @@ class Decoder:
         with current().deferred():
             self._logits(tokens)
 
+    def forget(self, count: int) -> None:
+        """Take the last tokens out of the cache."""
+        self._cache.crop(-count)
+
     def step(self, tokens: Sequence[int]) -> Step:
         """Add them to the cache, and choose the next. The whole pass is fused, as a graph would be."""
         session = current()
         before = session.device.counters()
-        session.parameters_read = parameters = {}
-        try:
-            with session.deferred():
-                token = self._logits(tokens).argmax()
-        finally:
-            session.parameters_read = None
+        with session.counting_parameters() as parameters, session.deferred():
+            token = self._logits(tokens).argmax()
         used = session.device.counters() - before
 
         cached = [getattr(layer, name, None) for layer in self._cache.layers for name in ("keys", "values")]
-        size = sum(size for (_, looked_up), size in parameters.items() if not looked_up)
-        size += sum(tensor.nbytes for tensor in cached if tensor is not None)
+        size = parameters.streamed + sum(tensor.nbytes for tensor in cached if tensor is not None)
         return Step(int(token), used, size, roofline_cycles(session.device.config, used.macs, size))
 
-    @torch.no_grad()
     def _logits(self, tokens: Sequence[int]) -> torch.Tensor:
-        logits: torch.Tensor = self._model(torch.tensor([tokens], device=DEVICE), **self._options).logits
-        return logits[0, -1]
+        with torch.no_grad():
+            return self._model(torch.tensor([tokens], device=DEVICE), **self._options).logits[0, -1]

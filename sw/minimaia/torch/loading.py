@@ -46,7 +46,9 @@ def check_patterns(model: Any, patterns: Iterable[str]) -> None:
     layers = [name for name, layer in model.named_modules() if has_matrix(layer)]
     for pattern in patterns:
         if not any(matches(pattern, layer) for layer in layers):
-            raise ShapeError(f"no layer with weights matches {pattern!r}. They have names like {layers[-1]!r}")
+            raise ShapeError(
+                f"no layer with weights matches {pattern!r}. They have names like {layers[-1]!r}"
+            )
 
 
 def has_matrix(layer: torch.nn.Module) -> bool:

@@ -36,7 +36,7 @@ _libraries: list[torch.library.Library] = []
 """A registration lasts as long as its library."""
 
 
-class _Module(backend_registration._DummyBackendModule):
+class _Module(backend_registration._DummyBackendModule):  # type: ignore[misc]
     """`torch.minimaia`. Random numbers come from the CPU's generator."""
 
     def device(self, device: object) -> AbstractContextManager[None]:
@@ -102,7 +102,7 @@ def _allocate_storages() -> None:
             return _storage(len(args[0])).copy_(original(kind, *args))
         return _storage(args[0] if args else 0)
 
-    torch.UntypedStorage.__new__ = staticmethod(new)  # type: ignore[assignment]
+    torch.UntypedStorage.__new__ = staticmethod(new)
 
 
 def _variants(op: OpOverload) -> list[OpOverload]:
@@ -110,7 +110,9 @@ def _variants(op: OpOverload) -> list[OpOverload]:
     packets = [packet for packet in (op.overloadpacket, getattr(aten, f"{name}_", None)) if packet]
     overloads = [getattr(packet, overload) for packet in packets for overload in packet.overloads()]
     in_cpp = [other for other in overloads if torch._C._dispatch_has_kernel(other.name())]
-    return [other for other in in_cpp if other is op or (functional(other) is op and not other._can_decompose())]
+    return [
+        other for other in in_cpp if other is op or (functional(other) is op and not other._can_decompose())
+    ]
 
 
 def _operator(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
@@ -155,9 +157,9 @@ def _storage(size: int) -> torch.UntypedStorage:
     # Real memory, which is never touched, makes the address unique and a stray read of it harmless.
     cell = Cell()
     memory = cell.memory = torch.empty(max(size, 1), dtype=torch.uint8, device="cpu")
-    storage: Any = torch._C._construct_storage_from_data_pointer(memory.data_ptr(), torch.device(DEVICE, 0), size)
+    storage = torch._C._construct_storage_from_data_pointer(memory.data_ptr(), torch.device(DEVICE, 0), size)
     cells[storage] = cell
-    return storage  # type: ignore[no-any-return]
+    return storage
 
 
 def _resize(tensor: torch.Tensor, size: list[int], memory_format: Any = None) -> torch.Tensor:

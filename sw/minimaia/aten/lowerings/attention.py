@@ -45,7 +45,12 @@ def attention(
     scores = (batch, heads, length, k.shape[2])
     if mask is not None:
         fits = all(own in (1, size) for own, size in zip(mask.shape[::-1], scores[::-1], strict=False))
-        if is_causal or not fits or mask.rank > rank or mask.dtype not in (torch.bool, torch.float32, q.dtype):
+        if (
+            is_causal
+            or not fits
+            or mask.rank > rank
+            or mask.dtype not in (torch.bool, torch.float32, q.dtype)
+        ):
             raise UnsupportedError(_REFUSAL)
         mask, is_causal = _simplified(mask.expand(scores))
     # Laid out as q is, as on the CPU: the usual transpose back to [batch, length, heads] is then free.
@@ -73,7 +78,9 @@ def backward(*operands: Any, attn_mask: Any = None, scale: float | None = None) 
     scores = q @ k.mT * scale
     if is_causal:
         scores = scores.masked_fill(scores.new_ones(scores.shape[2:], dtype=torch.bool).triu(1), -math.inf)
-    weights = torch.ops.aten._safe_softmax(scores if attn_mask is None else scores + attn_mask, -1).to(q.dtype)
+    weights = torch.ops.aten._safe_softmax(scores if attn_mask is None else scores + attn_mask, -1).to(
+        q.dtype
+    )
     of_weights = gradient @ values.mT
     of_scores = weights * (of_weights - (weights * of_weights).sum(-1, keepdim=True)) * scale
     by_head = of_scores.mT @ q, weights.mT @ gradient

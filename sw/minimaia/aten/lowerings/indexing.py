@@ -44,7 +44,9 @@ def _rearranged(op: OpOverload, *args: Any, **kwargs: Any) -> Value:
             start += x.size
         pool = joined.buffer
 
-    args, kwargs = mapped((args, kwargs), Value, lambda x: _addresses(sources[x]) if x in sources else contents(x))
+    args, kwargs = mapped(
+        (args, kwargs), Value, lambda x: _addresses(sources[x]) if x in sources else contents(x)
+    )
     addresses = op(*args, **kwargs)
     out = Value.new(addresses.shape, pool.dtype)
     if out.size:
@@ -69,8 +71,8 @@ def _run_length(addresses: torch.Tensor) -> int:
 
 
 for _op in overloads(
-    "flip gather index.Tensor _unsafe_index.Tensor index_copy index_select masked_select roll scatter.src take "
-    "masked_scatter"
+    "flip gather index.Tensor _unsafe_index.Tensor index_copy index_select masked_select roll "
+    "scatter.src take masked_scatter"
 ):
     LOWERINGS[_op] = Lowering(partial(_rearranged, _op), allocates=True)
 
@@ -83,11 +85,15 @@ def index_put(x: Value, indices: Any, values: Value, accumulate: bool = False) -
 
 
 @lowers("_index_put_impl", allocates=True)
-def index_put_impl(x: Value, indices: Any, values: Value, accumulate: bool = False, unsafe: bool = False) -> Value:
+def index_put_impl(
+    x: Value, indices: Any, values: Value, accumulate: bool = False, unsafe: bool = False
+) -> Value:
     return index_put(x, indices, values, accumulate)
 
 
 @lowers("scatter.value", allocates=True)
 def scatter_value(x: Value, dim: int, index: Value, value: float) -> Value:
     contents(index)
-    return _rearranged(aten.scatter.src, x, dim, index, fill(Value.new((), x.dtype), value).expand(index.shape))
+    return _rearranged(
+        aten.scatter.src, x, dim, index, fill(Value.new((), x.dtype), value).expand(index.shape)
+    )

@@ -34,7 +34,9 @@ def reduce(out: Value, function: Reduction, x: Value, dim: Axes, empty: float = 
     if count == 0:
         fill(out, empty)
     else:
-        writing(out, (*lead, 1), lambda to: along_rows(to, lambda row: function(row, count), rows.shape, rows))
+        writing(
+            out, (*lead, 1), lambda to: along_rows(to, lambda row: function(row, count), rows.shape, rows)
+        )
 
 
 def mean_of(row: Expr, count: int) -> Expr:
@@ -79,7 +81,9 @@ def min_with_index(outs: tuple[Value, Value], x: Value, dim: int, keepdim: bool 
 
 
 @lowers("var.correction")
-def var(out: Value, x: Value, dim: Axes = None, correction: float | None = None, keepdim: bool = False) -> None:
+def var(
+    out: Value, x: Value, dim: Axes = None, correction: float | None = None, keepdim: bool = False
+) -> None:
     def function(row: Expr, count: int) -> Expr:
         centred = row - mean_of(row, count)
         return v.dot(centred, centred) / max(0, count - (1 if correction is None else correction))

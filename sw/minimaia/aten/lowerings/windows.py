@@ -13,7 +13,7 @@ from ...vector import Expr
 from ..session import UnsupportedError, current
 from ..steps import Convolution, Function
 from ..values import Value
-from .building import constant, copy, elementwise, fill, lowers, reshaped, writing
+from .building import constant, elementwise, lowers, reshaped, writing
 from .movement import pad
 from .products import weight_format
 
@@ -55,7 +55,14 @@ def convolution(out: Value, x: Value, w: Value, bias: Value | None, *settings: A
         windows = Value(
             image.buffer,
             (batch, down.places, across.places, down.size, across.size, channels),
-            (item, line * down.stride, pixel * across.stride, line * down.dilation, pixel * across.dilation, channel),
+            (
+                item,
+                line * down.stride,
+                pixel * across.stride,
+                line * down.dilation,
+                pixel * across.dilation,
+                channel,
+            ),
         )
         # A kernel's row is one run of the image, unless it is dilated: then this makes a copy.
         windows = reshaped(windows, (*windows.shape[:4], across.size * channels))
@@ -106,7 +113,9 @@ def max_pool_with_indices(
     places = constant(torch.arange(math.prod(x.shape[2:]), device="cpu").view(1, 1, *x.shape[2:]))
     index: Value | float = -1.0
     for part, place in reversed(
-        list(zip(parts, _offsets(_padded(places, down, across, torch.float32, -1), down, across), strict=True))
+        list(
+            zip(parts, _offsets(_padded(places, down, across, torch.float32, -1), down, across), strict=True)
+        )
     ):
         index = elementwise(Value.new(best.shape), choose, part, best, place, index)
     elementwise(_batched(outs[1]).permute(_CHANNELS_LAST), v.to_int, index)

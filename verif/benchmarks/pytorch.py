@@ -1,0 +1,131 @@
+"""Hugging Face models through the PyTorch backend, in strict mode, against PyTorch's own FP32.
+
+The figures of docs/pytorch.md. The jobs take about a quarter of an hour, and download 1 GB at first.
+"""
+
+import argparse
+import json
+import sys
+import time
+from pathlib import Path
+
+import torch
+import transformers as hf
+
+import minimaia as mm
+import minimaia.torch
+from minimaia.files import replacing
+from minimaia.torch.comparison import Comparison
+from minimaia.torch.generation import Decoder
+from verif.torch_backend import models
+from verif.torch_backend.models import lowest_cosine, on_cpu, on_device, pretrained, tokens
+
+FORMAT_VERSION = 1
+CONTEXT, STEPS = 128, 4
+
+
+def forward(model, inputs, config="tile", *, mode="graph", rtl=True, centred=False):
+    with mm.Device(config, "model") as dev:
+        result, used = on_device(dev, mode, model, inputs)
+    figures = {"cosine": lowest_cosine(result, on_cpu(model, inputs), centred=centred), "macs": used.macs}
+    if rtl:
+        with mm.Device(config) as dev:
+            again, used = on_device(dev, mode, model, inputs)
+            figures["share_of_peak"] = used.macs / (used.cycles * dev.config.macs_per_cycle)
+        figures |= {"cycles": used.cycles, "equals_model": torch.equal(result, again)}
+    return figures
+
+
+def encoder(name, config="tile", mode="graph"):
+    figures = forward(pretrained(hf.AutoModel, name), tokens(name, CONTEXT), config, mode=mode)
+    return figures | {"ok": figures["cosine"] >= 0.9999 and figures["equals_model"]}
+
+
+def bert_tiny():
+    graph, eager = (encoder(models.BERT_TINY, mode=mode) for mode in ("graph", "eager"))
+    return {"graph": graph, "eager": eager, "ok": graph["ok"] and eager["ok"]}
+
+
+def minilm():
+    tile, cluster = (encoder(models.MINILM, config) for config in ("tile", "cluster"))
+    speedup = tile["cycles"] / cluster["cycles"]
+    ok = tile["ok"] and cluster["ok"] and tile["share_of_peak"] >= 0.6 and speedup >= 3
+    return {"tile": tile, "cluster": cluster, "speedup": speedup, "ok": ok}
+
+
+def distilgpt2():
+    model = pretrained(hf.AutoModelForCausalLM, models.DISTILGPT2)
+    figures = forward(model, tokens(models.DISTILGPT2, 32), rtl=False, centred=True)
+    return figures | {"ok": figures["cosine"] >= 0.999}
+
+
+def resnet():
+    figures = forward(
+        pretrained(hf.AutoModelForImageClassification, models.RESNET), models.picture(), centred=True
+    )
+    return figures | {"ok": figures["cosine"] >= 0.999 and figures["equals_model"]}
+
+
+def smollm2_decode():
+    """The model reads the context. From its cache, both backends then generate, as `minimaia generate` does."""
+    model = pretrained(hf.AutoModelForCausalLM, models.SMOLLM2)
+    *context, last = tokens(models.SMOLLM2, CONTEXT + 1)["input_ids"][0].tolist()
+    decoder, steps, seconds = Decoder(model, CONTEXT + STEPS), {}, {}
+    for backend in ("model", "rtl"):
+        with mm.Device(backend=backend) as dev, minimaia.torch.use(dev, weights="mx9", strict=True):
+            if backend == "model":
+                decoder.read(context)
+            else:
+                decoder.forget(STEPS)
+            own, start = steps.setdefault(backend, []), time.process_time()
+            for _ in range(STEPS):
+                own.append(decoder.step([own[-1].token if own else last]))
+            seconds[backend] = (time.process_time() - start) / STEPS
+
+    cycles, generated = sum(step.used.cycles for step in own), [step.token for step in own]
+    figures = {
+        "text": pretrained(hf.AutoTokenizer, models.SMOLLM2).decode([*context[-8:], last, *generated]),
+        "equals_model": generated == [step.token for step in steps["model"]],
+        "cycles_per_token": cycles / STEPS,
+        "compulsory_bytes_per_token": sum(step.compulsory_bytes for step in own) / STEPS,
+        "bytes_moved_per_token": sum(step.used.bytes_read + step.used.bytes_written for step in own) / STEPS,
+        "roofline_share": sum(step.roofline_cycles for step in own) / cycles,
+        "cpu_seconds_per_token": seconds,
+    }
+    return figures | {"ok": figures["equals_model"] and figures["roofline_share"] >= 0.9}
+
+
+def smollm2_accuracy():
+    """Each token is predicted from the true text before it."""
+    text = tokens(models.SMOLLM2, 300)["input_ids"].tolist()
+    comparison = Comparison(pretrained(hf.AutoModelForCausalLM, models.SMOLLM2), text)
+    with mm.Device(backend="model") as dev, minimaia.torch.use(dev, weights="mx9", strict=True):
+        figures = comparison.end_to_end()
+    return figures | {"ok": figures["top1"] >= 0.92 and figures["kl"] <= 0.006}
+
+
+JOBS = {
+    job.__name__: job for job in (bert_tiny, minilm, distilgpt2, resnet, smollm2_decode, smollm2_accuracy)
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(JOBS)} (default: all)")
+    parser.add_argument("-o", "--output", type=Path, help="a file for the JSON, beside standard output")
+    args = parser.parse_args()
+    if unknown := set(args.jobs) - set(JOBS):
+        parser.error(f"there is no job {unknown.pop()!r}")
+    hf.logging.set_verbosity_error()
+    results = {}
+    for name in args.jobs or JOBS:
+        results[name] = JOBS[name]()
+        print(name, json.dumps(results[name]), flush=True)
+    if args.output:
+        with replacing(args.output) as file:
+            file.write(json.dumps({"version": FORMAT_VERSION, "jobs": results}, indent=2).encode())
+    return not all(result["ok"] for result in results.values())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,138 @@
+"""`minimaia generate` and `minimaia quantize`, on small models in folders."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+import transformers as hf
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+import minimaia as mm
+from minimaia.cli import generate, main
+from verif.torch_backend.models import TEXT, small
+
+PROMPT = "The ferry leaves"
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    root, words = tmp_path_factory.mktemp("models"), Tokenizer(models.BPE())
+    words.pre_tokenizer, words.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    words.train_from_iterator(
+        [TEXT], trainers.BpeTrainer(vocab_size=96, special_tokens=["<p>", "<s>", "</s>"])
+    )
+    template = "{% for turn in messages %}<s>{{ turn.content }}</s>{% endfor %}"
+    for architecture in ("llama", "gpt2", "bert", "resnet"):
+        torch.manual_seed(0)
+        small(architecture)[0].save_pretrained(root / architecture)
+        options = {"chat_template": template} if architecture == "llama" else {}
+        hf.PreTrainedTokenizerFast(tokenizer_object=words, **options).save_pretrained(root / architecture)
+    return root
+
+
+@pytest.fixture
+def command(folders, capsys, monkeypatch):
+    monkeypatch.chdir(folders)
+
+    def run(*words):
+        capsys.readouterr()
+        assert main(words) == 0
+        out = capsys.readouterr().out
+        return json.loads(out) if "--json" in words else out
+
+    return run
+
+
+@pytest.mark.parametrize("name", ["llama", "gpt2"])
+def test_generate_continues_as_transformers_does(name, command):
+    tokenizer, model = hf.AutoTokenizer.from_pretrained(name), hf.AutoModelForCausalLM.from_pretrained(name)
+    prompt = torch.tensor([tokenizer(PROMPT).input_ids])
+    expected = model.generate(prompt, max_new_tokens=5, do_sample=False)[0]
+    out = command("generate", name, PROMPT, "--tokens", "5", "--weights", "BF16", "--backend", "model")
+    assert out.startswith(tokenizer.decode(expected, skip_special_tokens=True) + "\n\n")
+
+
+def test_generate_on_the_rtl(command):
+    options = "generate", "llama", PROMPT, "--chat", "--tokens", "3", "--json"
+    quick, whole, carried = (
+        command(*options, *more) for more in (["--backend", "model"], [], ["--prefill-on-model"])
+    )
+    assert quick["tokens"] == whole["tokens"] == carried["tokens"] and quick["cycles_per_token"] is None
+    assert (whole["decode_steps"], carried["decode_steps"], carried["prefill_cycles"]) == (2, 3, None)
+    # Tied weights at 9 bits, five norms, and keys and values of two layers.
+    weights = (96 * 32 + 2 * (2 * 32 * 32 + 2 * 16 * 32 + 3 * 48 * 32)) * 9 / 8 + 5 * 32 * 4
+    assert carried["bytes_per_token"] == weights + 4 * 16 * 2 * (carried["prompt_tokens"] + 1)
+    assert carried["roofline_share"] == pytest.approx(
+        carried["bytes_per_token"] / 16 / carried["cycles_per_token"]
+    )
+
+
+def test_generate_says_how_long_the_rtl_will_take(capsys):
+    with mm.Device() as dev:
+        generate._say_how_long(dev, 1000, "mx9", 1, 1)
+        assert capsys.readouterr().err == ""
+        generate._say_how_long(dev, 10**12, "mx9", 8, 4)
+    assert "The RTL will take roughly" in capsys.readouterr().err
+
+
+def test_quantize_a_language_model(command):
+    result = command(
+        "quantize", "llama", "--formats", "bf16, mx4", "--layer", "*.mlp=mx9", "--tokens", "20", "--json"
+    )
+    wide, narrow = result["formats"]["bf16"], result["formats"]["mx4"]
+    assert result["fp32_bytes"] == 4 * small("llama")[0].num_parameters() and result["tokens"] == 20
+    assert narrow["bytes"] == (96 * 32 + 2 * 3 * 32 * 32) / 2 + 2 * 3 * 48 * 32 * 9 / 8 + 5 * 32 * 4
+    assert narrow["bytes_saved"] == result["fp32_bytes"] - narrow["bytes"]
+    assert 0 < 20 * wide["kl"] < narrow["kl"] and wide["top1"] > narrow["top1"]
+    kept, cast = "model.layers.1.mlp.up_proj", "model.layers.1.self_attn.q_proj"
+    assert wide["layers"][kept] == narrow["layers"][kept] and 38 < wide["layers"][kept]["snr_db"] < 50
+    assert wide["layers"][cast]["snr_db"] > 48 and 10 < narrow["layers"][cast]["snr_db"] < 20
+
+
+def test_quantize_an_encoder_on_a_text_of_ones_own(command, tmp_path):
+    (tmp_path / "text").write_text("The tide rises.\r\n\r\nBees find their way.\r\n", "utf-8-sig")
+    lines = command("quantize", "bert", "--formats", "mx9,mx4", "--text", str(tmp_path / "text")).splitlines()
+    assert any(line.startswith("encoder.layer.1.output.dense") for line in lines)
+    wide, narrow = (float(line.split()[-1]) for line in lines if line.startswith(("mx9", "mx4")))
+    assert 0.9 < narrow < 0.999 < wide
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["generate", "./absent", "a"], "cannot load ./absent"),
+        (["generate", "bert", "a"], "BertModel, not a causal language model"),
+        (["generate", "llama", ""], "no tokens"),
+        (["generate", "llama", "a\udcff"], "not valid UTF-8"),
+        (["generate", "llama", "a", "--tokens", "96"], "context of 96"),
+        (["generate", "gpt2", "a", "--chat"], "chat template"),
+        (["generate", "llama", "a", "--weights", "mx8"], "unknown format"),
+        (["generate", "llama", "a", "--layer", "head=bf16"], "no layer with weights matches 'head'"),
+        (["quantize", "llama", "--layer", "bf16"], "PATTERN=FORMAT"),
+        (["quantize", "llama", "--formats", "i32"], "not i32"),
+        (["quantize", "llama", "--text", "absent"], "cannot read absent"),
+        (["quantize", "llama", "--text", "llama/model.safetensors"], "is not text"),
+        (["quantize", "resnet"], "not text"),
+    ],
+)
+def test_bad_input_is_named(words, message, command, capsys):
+    assert main([*words, "--backend", "model"]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_the_core_runs_without_pytorch():
+    script = """
+import sys
+sys.modules["torch"] = sys.modules["transformers"] = None
+from minimaia.cli import main
+assert main(["generate", "any", "text"]) == main(["quantize", "any"]) == 1
+import minimaia.torch
+"""
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    *commands, last = (
+        line for line in finished.stderr.splitlines() if line.startswith(("minimaia", "Module"))
+    )
+    assert len(commands) == 2, finished.stderr
+    assert all(line.endswith("pip install 'minimaia[torch]'") for line in [*commands, last])
