@@ -67,7 +67,7 @@ def resnet():
 
 
 def smollm2_decode():
-    """The model reads the context. From its cache, both backends then generate, as `minimaia generate` does."""
+    """The model reads the context. Both backends then generate from its cache, as the command does."""
     model = pretrained(hf.AutoModelForCausalLM, models.SMOLLM2)
     *context, last = tokens(models.SMOLLM2, CONTEXT + 1)["input_ids"][0].tolist()
     decoder, steps, seconds = Decoder(model, CONTEXT + STEPS), {}, {}
