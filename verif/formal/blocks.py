@@ -12,7 +12,7 @@ from minimaia_hw.sync.semaphores import Semaphores
 from verif.formal.kit.harness import Harness
 from verif.formal.kit.lanes import check_lanes
 from verif.formal.kit.prover import prove
-from verif.formal.properties import arbiters, buffers, bus, router, semaphores
+from verif.formal.properties import arbiters, buffers, bus, requests, router, semaphores
 
 PROPERTIES = {
     Semaphores: semaphores.semaphores,
@@ -23,7 +23,7 @@ PROPERTIES = {
     Skid: buffers.skid,
     Merge: arbiters.merge,
     RoundRobin: arbiters.round_robin,
-    NetworkInterface: bus.network_interface,
+    NetworkInterface: requests.network_interface,
     HostPort: bus.host_port,
 }
 

@@ -140,3 +140,13 @@ def test_an_assumption_that_empties_a_claim_is_found():
     with pytest.raises(ProofError, match="not reached") as failure:
         prove({"broken/vacuous": h})
     assert failure.value.properties == ["cover_beat_holds", "cover_full"]
+
+
+@pytest.mark.full
+def test_a_true_claim_without_its_lemmas_is_not_called_proved():
+    h = Harness(Skid(1))
+    buffers.skid(h)
+    h.properties = [each for each in h.properties if not each.label.startswith("lemma")]
+    with pytest.raises(ProofError, match="not inductive: claim_") as failure:
+        prove({"broken/no_lemmas": h})
+    assert "$enddefinitions" in failure.value.trace.read_text()

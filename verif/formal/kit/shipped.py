@@ -13,7 +13,7 @@ def shipped(kind):
     """Every distinct instance of a class, named after the preset and the place of its first use."""
     distinct = {}
     for name, block in _components():
-        if isinstance(block, kind):
+        if type(block) is kind:
             distinct.setdefault(to_verilog(block, "block"), (name, block))
     assert distinct, f"no preset holds a {kind.__name__}"
     return dict(distinct.values())

@@ -6,34 +6,13 @@ from amaranth.utils import exact_log2
 
 from minimaia_hw.noc.flits import BURST_BITS
 from minimaia_hw.parts.logic import fires
-from minimaia_hw.spec.commands import COMMAND_BYTES
 
 from . import contents
+from .requests import GROUP, request_rules, stays_in_group
 from .streams import holds, in_order, offers
 
 _INCR = 0b01
 _PAGE_BYTES = 4096
-_GROUP = 1 << BURST_BITS
-
-
-def _stays_in_group(burst):
-    return burst.word[:BURST_BITS] + burst.more < _GROUP
-
-
-def _request_rules(h, rule, requests, offered):
-    """What the memory port assumes of request flits, and what the network interface claims of them.
-
-    Returns whether a write packet is open, and the word that continues it.
-    """
-    flit = requests.p
-    is_open, following = Signal(), Signal.like(flit.word)
-    with h.m.If(fires(requests) & flit.write):
-        h.m.d.sync += [is_open.eq(~flit.tail), following.eq(flit.word + 1)]
-    writes = h.wire(offered & flit.write)
-    rule("read_stays_in_group", _stays_in_group(flit), when=offered & ~flit.write)
-    rule("write_is_consecutive", flit.word == following, when=writes & is_open)
-    rule("write_ends_with_group", flit.tail, when=writes & flit.word[:BURST_BITS].all())
-    return is_open, following
 
 
 def memory_port(h):
@@ -43,14 +22,15 @@ def memory_port(h):
     """
     axi, requests = h.block.axi, h.block.link.requests
     flit, taken = requests.p, h.wire(fires(requests))
-    is_open, following = _request_rules(h, h.assume, requests, requests.valid & ~h.block.draining)
+    run = request_rules(h, h.assume, requests, requests.valid & ~h.block.draining)
+    is_open, following = run.is_open, run.following
     written, ends = h.wire(taken & flit.write), h.wire(taken & flit.write & flit.tail)
 
     earlier, kept_start = Signal(BURST_BITS), Signal.like(flit.word)
     start = h.wire(Mux(is_open, kept_start, flit.word))
     with h.m.If(written):
         h.m.d.sync += [earlier.eq(Mux(flit.tail, 0, earlier + 1)), kept_start.eq(start)]
-    h.claim("packet_length_fits", earlier != _GROUP - 1, when=written & ~flit.tail)
+    h.claim("packet_length_fits", earlier != GROUP - 1, when=written & ~flit.tail)
     h.lemma("earlier", (h.register("r_earlier", BURST_BITS) == earlier) & (is_open == earlier.any()))
     continues = Cat(kept_start[:BURST_BITS] + earlier, kept_start[BURST_BITS:])
     h.lemma("start", continues == Cat(following[:BURST_BITS], 0, following[BURST_BITS:]), when=is_open)
@@ -58,7 +38,7 @@ def memory_port(h):
     _address_channel(h, "aw", ends, start, earlier)
 
     beat = data.StructLayout({"data": len(flit.data), "strobe": len(flit.strobe), "tail": 1})
-    beats = contents.Ring(h, "u_beats.", beat, 2 * _GROUP)
+    beats = contents.Ring(h, "u_beats.", beat, 2 * GROUP)
     in_order(
         h,
         "w",
@@ -93,43 +73,11 @@ def _address_channel(h, name, starts, word, more):
 
     end = h.wire(address[: exact_log2(_PAGE_BYTES)] + (length + 1) * word_bytes)
     aligned = (address[:offset_bits] == 0) & (size == offset_bits)
-    h.claim(f"{name}_shape", aligned & (burst == _INCR) & (length < _GROUP) & (identity == 0), when=valid)
+    h.claim(f"{name}_shape", aligned & (burst == _INCR) & (length < GROUP) & (identity == 0), when=valid)
     h.claim(f"{name}_within_4_kib", end <= _PAGE_BYTES, when=valid)
-    h.cover(f"{name}_longest_ends_a_page", valid & (length == _GROUP - 1) & (end == _PAGE_BYTES))
+    h.cover(f"{name}_longest_ends_a_page", valid & (length == GROUP - 1) & (end == _PAGE_BYTES))
     for index, (used, place) in enumerate(slots.slots):
-        h.lemma(f"{name}_{index}_in_group", _stays_in_group(place), when=used)
-
-
-def network_interface(h):
-    """Its flits are such as the memory port assumes."""
-    block = h.block
-    requests, write = block.link.requests, block.write.request
-    flit = requests.p
-    is_open, following = _request_rules(h, h.claim, requests, requests.valid)
-    holds(h, "request", requests.valid, requests.ready, flit)
-    h.cover("longest_read", requests.valid & ~flit.write & flit.more.all() & (flit.sender.client >= 4))
-
-    words = COMMAND_BYTES // len(flit.strobe)
-    for index, port in enumerate(block.fetches):
-        h.assume(f"fetch_{index}_aligned", (port.request.p.word & words - 1) == 0, when=port.request.valid)
-    in_run, next_word = Signal(), Signal.like(write.p.word)
-    with h.m.If(fires(write) & ~write.p.empty):
-        h.m.d.sync += [in_run.eq(~write.p.tail), next_word.eq(write.p.word + 1)]
-    h.assume("run_is_consecutive", write.p.word == next_word, when=write.valid & ~write.p.empty & in_run)
-
-    is_write = h.wire(requests.valid & flit.write)
-    last = Mux(is_write, (flit.word + 1)[: len(next_word)], following)
-    h.lemma("run", in_run & (next_word == last), when=Mux(is_write, ~flit.tail, is_open))
-    request = block.read.request.p.shape()
-    h.lemma(
-        "fetch", (h.register("r_value", request).word & words - 1) == 0, when=h.register("r_i_0_valid", 1)
-    )
-    first, more = h.register("r_value_3", request), h.register("r_value_2", BURST_BITS)
-    end = h.register("r_following", BURST_BITS + 1)
-    grows = (first.word[:BURST_BITS] + more + 1 == end) & (end <= _GROUP)
-    h.lemma("growing_read", grows, when=h.register("r_signal", 1))
-    for index, (used, burst) in enumerate(contents.skid(h, "u_bursts.", flit.shape()).slots):
-        h.lemma(f"read_{index}", ~burst.write & _stays_in_group(burst), when=used)
+        h.lemma(f"{name}_{index}_in_group", stays_in_group(place), when=used)
 
 
 def host_port(h):

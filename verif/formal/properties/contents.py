@@ -56,11 +56,15 @@ class Ring:
         h.lemma(f"{_label(path)}level", self.level <= Mux(self.valid, depth, 1))
         h.lemma(f"{_label(path)}pointers", (self.read + self.level)[:bits] == self.write)
 
-    def _row(self, address):
+    def age(self, row):
+        """How many rows were written after this one. It is in use if that is less than `level`."""
+        return self._h.wire((self.write + (self._depth - 1 - row))[: self._bits])
+
+    def row(self, address):
         return self._h.row(f"{self._path}m_storage", address, self._shape)
 
     def is_at(self, position, beat):
-        row = self._row((self.read + position - self.valid)[: self._bits])
+        row = self.row((self.read + position - self.valid)[: self._bits])
         return Mux(self.valid & (position == 0), Value.cast(self.head) == beat, Value.cast(row) == beat)
 
     def count_flagged(self, field, enters, flag, leaves):
@@ -79,8 +83,8 @@ class Ring:
         for age, (shorter, longer) in enumerate(pairwise(newest)):
             h.lemma(f"{label}newest_{age + 1}", (longer == shorter + flags[age]) & (longer <= age + 1))
         for row in range(self._depth):
-            age = h.wire((self.write + (self._depth - 1 - row))[: self._bits])
-            stored = self._row(Const(row, self._bits))[field]
+            age = self.age(row)
+            stored = self.row(Const(row, self._bits))[field]
             h.lemma(f"{label}flag_{row}", stored == flags.bit_select(age, 1), when=age < self.level)
         h.lemma(f"{label}head_flag", self.head[field] == flags.bit_select(self.level, 1), when=self.valid)
         h.lemma(f"{label}flagged", (flagged == Array(newest)[self.count]) & (flagged <= self.count))
