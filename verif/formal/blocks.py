@@ -5,6 +5,7 @@ from amaranth.lib import data
 from minimaia_hw.hub.host_port import HostPort
 from minimaia_hw.hub.memory_port import MemoryPort
 from minimaia_hw.noc.interface import NetworkInterface
+from minimaia_hw.noc.mesh_interface import MeshInterface
 from minimaia_hw.noc.router import Router
 from minimaia_hw.parts.arbiter import Merge, RoundRobin
 from minimaia_hw.parts.buffers import Fifo, Pending, Skid
@@ -19,6 +20,7 @@ PROPERTIES = {
     Pending: buffers.pending,
     Router: router.router,
     MemoryPort: bus.memory_port,
+    MeshInterface: requests.mesh_interface,
     Fifo: buffers.fifo,
     Skid: buffers.skid,
     Merge: arbiters.merge,
@@ -57,7 +59,7 @@ def _narrow_twin(block):
         case Merge():
             return f"merge_of_{len(block.i)}", Merge(data.StructLayout({"cargo": 1, "tail": 1}), len(block.i))
         case Router():
-            mesh, node = router.place_of(block)
+            mesh, node = block._mesh, block._node
             flit = data.StructLayout({"cargo": 1, "nodes": mesh.nodes, "tail": 1})
             return f"router_{node}_of_{mesh.rows}x{mesh.cols}", Router(flit, mesh, node)
     return None

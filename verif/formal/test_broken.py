@@ -8,9 +8,10 @@ import pytest
 
 from minimaia_hw.hub.host_port import HostPort
 from minimaia_hw.hub.memory_port import MemoryPort
-from minimaia_hw.noc.flits import request_flit
+from minimaia_hw.noc.flits import message_flit, request_flit
 from minimaia_hw.noc.interface import NetworkInterface
 from minimaia_hw.noc.mesh import Mesh
+from minimaia_hw.noc.mesh_interface import MeshInterface
 from minimaia_hw.noc.router import Router
 from minimaia_hw.parts.arbiter import Merge, RoundRobin
 from minimaia_hw.parts.buffers import Fifo, Pending, Skid
@@ -62,9 +63,9 @@ FAULTS = {
         (Router.elaborate, "sent.eq(sent | sending)", "sent.eq(sending)"),
         r"\w+_to_\w+_(invents_nothing|in_order)",
     ),
-    "router_goes_the_wrong_way": (
-        lambda: Router(FLIT, Mesh(1, 1), 0),
-        (Router.elaborate, "self._mesh.routes(self._tile)", "dict(zip(Direction, (0b10, 0b01)))"),
+    "router_takes_the_column_first": (
+        lambda: Router(message_flit(PRESETS["cluster"]), Mesh(2, 2), 3),
+        (Mesh.routes, "if to_col != col:", "if to_col != col and to_row == row:"),
         r"\w+_to_\w+_(invents_nothing|in_order)|keeps_nothing_back",
     ),
     "burst_starts_at_its_last_word": (
@@ -73,8 +74,13 @@ FAULTS = {
         "aw_in_order|aw_within_4_kib",
     ),
     "write_packet_leaves_its_group": (
-        lambda: NetworkInterface(CONFIG, 0),
+        lambda: NetworkInterface(CONFIG),
         (NetworkInterface._send_writes, " | request.p.word[:BURST_BITS].all()", ""),
+        "write_ends_with_group",
+    ),
+    "buffered_packet_leaves_its_group": (
+        lambda: MeshInterface(PRESETS["cluster"], 2),
+        (MeshInterface._send_writes, " | request.p.word[:BURST_BITS].all()", ""),
         "write_ends_with_group",
     ),
     "host_response_does_not_wait": (

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from amaranth import Module, Signal, Value
 from amaranth.back import rtlil
-from amaranth.hdl._ir import PortDirection
+from amaranth.hdl._ir import PortDirection  # `convert` takes no public form of it.
 from amaranth.lib import wiring
 
 from minimaia_hw.verilog import to_verilog
@@ -70,7 +70,9 @@ class Harness:
     def _add(self, statement, label, holds):
         if any(label == other.label for other in self.properties):
             raise ValueError(f"two properties are called {label}")
-        self.properties.append(Property(statement, label, self.wire(Value.cast(holds).bool())))
+        if len(holds) != 1:  # The complement of a wider value is almost never zero.
+            raise ValueError(f"{label} is {len(holds)} bits wide, not 1")
+        self.properties.append(Property(statement, label, self.wire(holds)))
 
     def wire(self, value):
         signal = Signal(value.shape())

@@ -17,6 +17,7 @@ from .harness import ports_of
 from .tools import folder_for, yosys
 
 _LOOKED_AT = ("nodes", "tail", "expects")
+_FLATTEN = "hierarchy -top block", "proc -norom", "flatten -noscopeinfo", "opt_clean -purge", "memory_collect"
 _BITWISE = {"$mux": ("A", "B"), "$dff": ("D",)}
 
 
@@ -31,13 +32,7 @@ def check_lanes(pairs):
         folders[name] = folder_for(name)
         for stem, block in zip(("wide", "narrow"), blocks, strict=True):
             (folders[name] / f"{stem}.v").write_text(to_verilog(block, "block", initial_values=False))
-            script += [
-                "design -reset",
-                f"read_verilog {name}/{stem}.v",
-                "hierarchy -top block",
-                "proc -norom",
-            ]
-            script += ["flatten -noscopeinfo", "opt_clean -purge", "memory_collect"]
+            script += ["design -reset", f"read_verilog {name}/{stem}.v", *_FLATTEN]
             script += [f"write_json {name}/{stem}.json"]
     yosys(script, f"{next(iter(pairs))}/netlists.ys")
 

@@ -1,10 +1,12 @@
-"""The blocks that the presets really hold, found by elaborating each chip."""
+"""The blocks that the presets and the board really hold, found by elaborating them."""
 
 from functools import cache
 
 from amaranth import Fragment
 
+from minimaia_hw.boards.board import MEMORY_BYTES, Shell
 from minimaia_hw.chip import Chip
+from minimaia_hw.parts.repeated import Library
 from minimaia_hw.spec.config import PRESETS
 from minimaia_hw.verilog import to_verilog
 
@@ -27,6 +29,10 @@ def _components():
         for index, (inner, inner_name, _) in enumerate(fragment.subfragments):
             yield from walk(f"{name}.{inner_name or index}", inner)
 
-    return [
-        found for name, config in PRESETS.items() for found in walk(name, Fragment.get(Chip(config), None))
-    ]
+    found = list(walk("board", Fragment.get(Shell(PRESETS["fpga"].word_bytes, MEMORY_BYTES), None)))
+    for name, config in PRESETS.items():
+        repeated = Library()
+        found += walk(name, Fragment.get(Chip(config), repeated))
+        for kind, block in repeated.items():
+            found += walk(f"{name}.{kind}", Fragment.get(block, None))
+    return found

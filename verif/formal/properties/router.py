@@ -51,12 +51,8 @@ def xy_routing(rows, cols, node):
     return dict(sorted(targets.items()))
 
 
-def place_of(block):
-    return block._mesh, block._node if hasattr(block, "_node") else block._tile
-
-
 def router(h):
-    block, (mesh, node) = h.block, place_of(h.block)
+    block, mesh, node = h.block, h.block._mesh, h.block._node
     flit = block.i[0].p.shape()
     expected = xy_routing(mesh.rows, mesh.cols, node)
     # The hardware's own tables serve only to find its registers.
