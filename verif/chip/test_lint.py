@@ -1,4 +1,4 @@
-"""Every preset passes all of Verilator's lint but the waivers, and so has no latch and no combinational loop."""
+"""Every preset passes Verilator's lint but for the waivers, and so has no latch and no combinational loop."""
 
 import subprocess
 

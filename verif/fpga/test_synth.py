@@ -13,7 +13,7 @@ from minimaia.cli import main
 from minimaia.fpga import area, bitstream, synthesis, tools
 from minimaia.fpga.families import ECP5, XC7, Usage
 from minimaia_hw import chip
-from minimaia_hw.boards import board, ulx3s
+from minimaia_hw.boards import board
 from minimaia_hw.boards.protocol import DEFAULT_BAUD
 from minimaia_hw.parts.buffers import ram
 
