@@ -105,7 +105,8 @@ def _places(module: Any, cells: dict[str, Any], family: Family) -> dict[str, Pla
     # Synthesis adds the register of a distributed RAM's read port.
     for name, cell in cells.items():
         if name not in places and family.cells.get(cell["type"], Usage()).flip_flops:
-            places |= {name: places[source] for source in sources[name] if _MEMORY.fullmatch(source)}
+            for source in filter(_MEMORY.fullmatch, sources[name]):
+                places[name] = places[source]
 
     waiting = deque(places)
     while waiting:
