@@ -4,10 +4,21 @@ import cocotb
 import pytest
 
 from minimaia_hw.control.queue import CommandQueue
-from minimaia_hw.spec.commands import Engine, LoadProgram, Matmul, Signal, Stream, Sync, Vector, Wait
+from minimaia_hw.spec.commands import (
+    Engine,
+    LoadProgram,
+    Matmul,
+    Signal,
+    Stream,
+    Sync,
+    Vector,
+    Wait,
+    WaitMode,
+)
 from minimaia_hw.spec.registers import Fault
 from verif.benches.kit.bench import start
 from verif.benches.kit.queue_world import Command, QueueWorld
+from verif.benches.points import control as points
 from verif.rig import give, reach, take
 
 WORK = Command(Vector(rows=1), overlap=True)
@@ -38,7 +49,7 @@ def fault(bench):
 
 async def begin(dut, *commands):
     """A queue that has completed 21 commands, which is more than an owner can count, and then has these."""
-    bench = await start(dut)
+    bench = points.watch(await start(dut))
     world = QueueWorld(bench)
     for _ in range(21):
         world.push(WORK)
@@ -51,7 +62,7 @@ async def begin(dut, *commands):
 @cocotb.test()
 @cocotb.parametrize(ring_log2=[0, 2, 6], stall=[0.0, 0.4])
 async def each_command_runs_once_from_a_ring_that_fills_drains_and_wraps(dut, ring_log2, stall):
-    bench = await start(dut)
+    bench = points.watch(await start(dut))
     world = QueueWorld(bench, ring_log2, stall, latency=int(40 * stall))
     for count in (1, 1 << ring_log2, 3, 70):
         for _ in range(count):
@@ -63,8 +74,15 @@ async def each_command_runs_once_from_a_ring_that_fills_drains_and_wraps(dut, ri
 
 
 @cocotb.test()
+async def every_pair_of_waits_is_taken_at_once(dut):
+    waits = [(Wait(first, 63, 1), Wait(second, 0, 2)) for first in WaitMode for second in WaitMode]
+    _, world = await begin(dut, *(Command(Sync(), pair) for pair in waits))
+    await world.finish()
+
+
+@cocotb.test()
 async def overlapping_commands_pile_up_no_further_than_an_owner_can_count(dut):
-    bench = await start(dut)
+    bench = points.watch(await start(dut))
     world = QueueWorld(bench, ring_log2=5)
     world.engine_stuck = True
     for _ in range(30):

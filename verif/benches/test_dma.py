@@ -12,6 +12,7 @@ from minimaia_hw.spec.registers import Fault
 from verif import commands
 from verif.benches.kit.bench import start
 from verif.benches.kit.engines import MEMORY_BYTES, SRAM_BYTES, Lockstep
+from verif.benches.points import dma as points
 from verif.rig import dma
 
 INDICES = (0, 64, 20)
@@ -30,7 +31,8 @@ def test_dma(simulate, preset, inward):
 
 
 def channel(bench, stall=0.0, latency=None):
-    return Lockstep(bench, Engine.DMA_IN if bench.options["inward"] else Engine.DMA_OUT, stall, latency)
+    engine = Engine.DMA_IN if bench.options["inward"] else Engine.DMA_OUT
+    return Lockstep(bench, engine, stall, latency, points.ended)
 
 
 @cocotb.test()
@@ -46,6 +48,20 @@ async def random_commands_of_every_mode_match(dut, stall):
             if np.prod([body.length + 8] + [dim.count for dim in body.dims]) < 60 * bench.config.word_bytes:
                 break
         bodies.append(body)
+    await unit.run(bodies)
+
+
+@cocotb.test()
+async def every_mode_takes_empty_transfers_and_strides_that_go_back_stay_or_abut(dut):
+    bench = await start(dut)
+    unit, bodies = channel(bench, 0.1), []
+    unit.sram[:12] = np.int32([2, 0, 1]).view(np.uint8)
+    for mode in DmaMode:
+        shapes = [(0, 1, 1, 1), (3, 0, 1, 1), (3, 1, 0, 1), (3, 1, 1, 0), (3, 3, 2, 2)]
+        for (length, *counts), stride in zip([*shapes, *shapes[-1:] * 2], [12] * 5 + [0, -20], strict=True):
+            dims = [(count, step, step) for count, step in zip(counts, (stride, 100, 300), strict=True)]
+            if stride or mode != DmaMode.TRANSPOSE:
+                bodies.append(dma(4001, 2050, length, *dims, mode=mode, value=3))
     await unit.run(bodies)
 
 
@@ -109,5 +125,7 @@ async def a_bad_index_faults_before_its_row_moves(dut, index, limit):
     await unit.run([dma(0, 1024, 0)] * 3)
     unit.sram[:12] = np.int32([9, index, 0]).view(np.uint8)
     body = dma(4096, 1024, 1, (3, word, word), mode=DmaMode.INDEXED, value=limit)
-    assert await unit.refuse(body) == (Fault.BAD_INDEX, index % 2**32)
+    cause, detail = await unit.refuse(body)
+    points.FAULTS.hit(cause)
+    assert (cause, detail) == (Fault.BAD_INDEX, index % 2**32)
     assert unit.writes.words == [1024 // word if bench.options["inward"] else 4096 // word + 9]

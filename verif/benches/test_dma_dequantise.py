@@ -7,11 +7,20 @@ import pytest
 from minimaia_hw.dma.channel import DmaChannel
 from minimaia_hw.spec.commands import Engine
 from minimaia_hw.spec.formats import BF16, F32, FORMATS
-from verif import corners
-from verif.benches.kit import mx
+from verif.benches.kit import floats, mx
 from verif.benches.kit.bench import start
+from verif.benches.kit.coverage import Point
 from verif.benches.kit.engines import Lockstep
 from verif.rig import dma
+
+DECODED = Point(
+    "Each MX format gives zeros, subnormals, normal values and NaNs, as `f32` and as `bf16`",
+    mx.MX,
+    ["f32", "bf16"],
+    ["zero", "subnormal", "normal", "NaN"],
+)
+FLOATS = Point("Narrowing and widening give every class of value", ["f32", "bf16"], floats.CLASSES)
+ROUNDED = Point("Narrowing rounds in every way", floats.ROUNDINGS)
 
 
 def design(config):
@@ -26,6 +35,12 @@ def test_dequantisation(simulate, preset):
 async def load(unit, raw, length, source, target):
     unit.memory[: raw.size] = raw.ravel()
     await unit.run([dma(0, 0, length, memory_format=source.code, sram_format=target.code)])
+    bits = unit.sram.view(f"<u{target.block_bytes}")[:length].astype(np.uint32) << 32 - target.element_bits
+    DECODED.hit_each(source.name, target.name, floats.classes(bits))
+    if not source.is_mx:
+        FLOATS.hit_each(target.name, floats.classes(bits))
+    if source == F32:
+        ROUNDED.hit_each(floats.roundings(floats.values(raw.view("<u4")), bits, 7))
 
 
 @cocotb.test()
@@ -34,7 +49,7 @@ async def every_element_code_is_decoded_under_extreme_scales(dut, name):
     """Exactly to `f32`, and to `bf16` with its subnormals rounded."""
     bench, format = await start(dut), FORMATS[name]
     unit = Lockstep(bench, Engine.DMA_IN, 0.02)
-    for target, scales in ((F32, mx.SCALES), (BF16, [0, 127, 254])):
+    for target, scales in ((F32, mx.SCALES), (BF16, [0, 127, 254, 255])):
         raw = mx.every_code(bench.rng, format, scales)
         await load(unit, raw, len(raw) * format.block, format, target)
 
@@ -43,5 +58,6 @@ async def every_element_code_is_decoded_under_extreme_scales(dut, name):
 @cocotb.parametrize(narrows=[True, False])
 async def floats_are_rounded_and_widened(dut, narrows):
     bench = await start(dut)
-    raw = corners.float_bits(bench.rng, 2001).view(np.uint8)
+    bits = floats.narrowing_cases(bench.rng, 2001)
+    raw = (bits if narrows else (bits >> 16).astype(np.uint16)).view(np.uint8)
     await load(Lockstep(bench, Engine.DMA_IN), raw, 2001, *((F32, BF16) if narrows else (BF16, F32)))

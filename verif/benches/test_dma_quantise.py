@@ -10,11 +10,29 @@ from minimaia_hw.spec.commands import Engine
 from minimaia_hw.spec.formats import BF16, F32, FORMATS
 from minimaia_sim.golden import codec
 from verif import corners
-from verif.benches.kit import mx
+from verif.benches.kit import floats, mx
 from verif.benches.kit.bench import start
+from verif.benches.kit.coverage import Point
 from verif.benches.kit.engines import Lockstep
 from verif.golden.test_codec import OCP, oracle
 from verif.rig import dma
+
+SOURCES = ["f32", "bf16"]
+
+SCALES = Point(
+    "Each MX format, from `f32` and from `bf16`, gets the least scale, a middling one and NaN",
+    mx.MX,
+    SOURCES,
+    ["least", "middling", "NaN"],
+)
+ELEMENTS = Point(
+    "In each MX format an element is exact, shrinks, grows and vanishes",
+    mx.MX,
+    ["exact", "shrinks", "grows", "vanishes"],
+)
+SHORT = Point("A row of each MX format ends within a block", mx.MX, SOURCES)
+FLOATS = Point("Narrowing and widening give every class of value", SOURCES, floats.CLASSES)
+ROUNDED = Point("Narrowing rounds in every way", floats.ROUNDINGS)
 
 
 def design(config):
@@ -36,7 +54,26 @@ async def store(unit, values, source, target):
     unit.sram[: raw.size] = raw.ravel()
     dimension = (rows, size, raw.shape[1])
     await unit.run([dma(0, 0, length, dimension, memory_format=target.code, sram_format=source.code)])
-    return unit.memory[: rows * size].reshape(rows, size)
+    stored = unit.memory[: rows * size].reshape(rows, size)
+    cover(codec.decode(raw, source, length), source, stored, target)
+    return stored
+
+
+def cover(values, source, stored, target):
+    bits = codec.decode(stored, target, values.shape[1]).view(np.uint32)
+    before, after = floats.values(values.view(np.uint32)), floats.values(bits)
+    if target.is_mx:
+        scales = stored[:, :: target.block_bytes]
+        SCALES.hit_each(
+            target.name, source.name, np.select([scales == 0, scales == 255], ["least", "NaN"], "middling")
+        )
+        tests = [before == 0, after == before, after == 0, abs(after) < abs(before), abs(after) > abs(before)]
+        ELEMENTS.hit_each(target.name, np.select(tests, ["", "exact", "vanishes", "shrinks", "grows"], ""))
+        SHORT.hit(target.name, source.name, when=values.shape[1] % target.block)
+    else:
+        FLOATS.hit_each(target.name, floats.classes(bits))
+        if target == BF16:
+            ROUNDED.hit_each(floats.roundings(before, bits, 7))
 
 
 @cocotb.test()
@@ -59,6 +96,8 @@ async def special_and_short_blocks_match_the_golden_model_under_stalls(dut, name
     unit = Lockstep(bench, Engine.DMA_OUT, 0.2)
     for source in (F32, BF16):
         blocks = corners.mx_blocks(bench.rng, format, 12 if name in OCP else 60)
+        blocks[-4:] = [[0], [1], [1], [1]] * np.exp2(-np.arange(format.block) * 1.4)
+        blocks[-2:, bench.rng.integers(format.block)] = np.nan, -np.inf
         await store(unit, blocks.reshape(2, -1), source, format)
         await store(unit, blocks[:4, : bench.random.randrange(1, format.block)].copy(), source, format)
 
@@ -67,5 +106,5 @@ async def special_and_short_blocks_match_the_golden_model_under_stalls(dut, name
 @cocotb.parametrize(narrows=[True, False])
 async def floats_are_rounded_and_widened(dut, narrows):
     bench = await start(dut)
-    values = corners.float_bits(bench.rng, (3, 667)).view(np.float32)
+    values = floats.narrowing_cases(bench.rng, 2001).reshape(3, -1).view(np.float32)
     await store(Lockstep(bench, Engine.DMA_OUT), values, *((F32, BF16) if narrows else (BF16, F32)))

@@ -11,12 +11,23 @@ from minimaia_hw.spec import registers
 from minimaia_hw.spec.registers import PAGE_BYTES, Status
 from verif.benches.kit.axi import DECERR, SLVERR, AxiMemory, host
 from verif.benches.kit.bench import start
+from verif.benches.kit.coverage import Point
 from verif.benches.kit.memories import write_word
 from verif.benches.kit.streams import Sink, Source
 
 BURST = 1 << BURST_BITS
 BASE = 2**32 - 4 * PAGE_BYTES
 """The last four pages, so that every bit of an address counts. Two are read, and two written."""
+WAYS = ["ar", "aw"]
+
+BURSTS = Point("AXI reads and writes of every length", WAYS, range(1, BURST + 1))
+EDGES = Point("A read and a write start a page, and end one", WAYS, ["start", "end"])
+CROWD = Point("32 bursts are unanswered at once")
+STALLS = Point(
+    "Each AXI channel and both sides of the link stall", [*WAYS, "w", "r", "b", "requests", "responses"]
+)
+FAILURES = Point("A read and a write fail, and time out", WAYS, [Outcome.ERROR, Outcome.TIMEOUT])
+RESETS = Point("A soft reset comes with bursts unanswered")
 
 
 def design(config):
@@ -34,10 +45,19 @@ class Traffic:
     def __init__(self, bench, stall=0.0, latency=0, **behaviour):
         self.bench, self.size, self.host = bench, bench.config.word_bytes, host(bench)
         self.data = bench.rng.integers(256, size=4 * PAGE_BYTES, dtype=np.uint8)
-        self.memory = AxiMemory(bench, self.data.copy(), BASE, stall, latency, **behaviour)
+        self.memory = AxiMemory(
+            bench, self.data.copy(), BASE, stall, latency, on_burst=self._cover, **behaviour
+        )
         self.requests = Source(bench, bench.ports.link.requests, stall)
         self.responses = Sink(bench, bench.ports.link.responses, stall)
         self.first, self.expected, self.words = BASE // self.size, [], [0, 0]
+
+    def _cover(self, way, words):
+        page = PAGE_BYTES // self.size
+        BURSTS.hit(way, len(words))
+        EDGES.hit(way, "start", when=words.start % page == 0)
+        EDGES.hit(way, "end", when=words.stop % page == 0)
+        CROWD.hit(when=self.memory.unanswered >= 32)
 
     def ask(self, write, first, count, end=1):
         sender, random = (
@@ -81,12 +101,15 @@ class Traffic:
             assert actual == [each for each in self.expected if each[0]["client"] == client]
         await self.bench.cycles(200)
         assert self.memory.idle and not self.responses.beats
+        ends = self.memory.channels | {"requests": self.requests, "responses": self.responses}
+        STALLS.hit_if(**{name: end.waits for name, end in ends.items()})
 
     async def reset(self):
         """A soft reset, in which the tile forgets what it asked for."""
         tile, self.responses.checks_hold = self.bench.ports.tiles[0], False
         writing = cocotb.start_soon(self.host.write_dword(registers.Hub.RESET.offset, 1))
         await self.bench.until(tile.reset.bits, "the reset to start")
+        RESETS.hit(when=self.memory.unanswered)
         self.requests.queue.clear()
         await self.bench.until(lambda: not tile.reset.bits(), "the reset to end")
         assert self.memory.idle, "the reset ended with a burst on the bus"
@@ -127,6 +150,7 @@ async def an_error_is_reported_with_its_address(dut, write, response):
     flits = await traffic.responses.receive(1 if write else 13)
     failures = [(flit.outcome, flit.data % 2**32, flit.sender.client) for flit in flits if flit.outcome]
     assert failures == [(Outcome.ERROR, BASE + (10 if write else 13) * traffic.size, write)]
+    FAILURES.hit(WAYS[failures[0][2]], failures[0][0])
 
 
 @cocotb.test()
@@ -145,6 +169,7 @@ async def silence_times_out_once_and_a_reset_recovers(dut, write):
     (flit,) = await traffic.responses.receive(1, limit=2 * period + 30)
     assert (flit.outcome, flit.data % 2**32) == (Outcome.TIMEOUT, BASE + 3 * traffic.size)
     assert bench.cycle - began > period
+    FAILURES.hit(WAYS[flit.sender.client], flit.outcome)
     await bench.cycles(3 * period)
     assert not traffic.responses.beats
 

@@ -7,6 +7,7 @@ from minimaia_hw.hub import hub
 from minimaia_hw.spec.registers import DEFAULT_WATCHDOG, MAGIC, TILE_STRIDE, VERSION, Hub, Status, geometry
 from verif.benches.kit.axi import OKAY, SLVERR, host
 from verif.benches.kit.bench import start
+from verif.benches.points import hub as points
 
 SETTINGS = {Hub.IRQ_ENABLE: 4, Hub.WATCHDOG: 24, Hub.MEMORY_PAGES: 21}
 """With their widths."""
@@ -45,7 +46,7 @@ def tile_registers(bench):
 
 
 async def begin(dut, stall=0.0):
-    bench = await start(dut)
+    bench = points.watch(await start(dut))
     return bench, host(bench, stall), tile_registers(bench)
 
 

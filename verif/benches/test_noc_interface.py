@@ -10,10 +10,18 @@ from minimaia_hw.noc.interface import NetworkInterface
 from minimaia_hw.spec.commands import COMMAND_BYTES
 from minimaia_hw.spec.registers import PAGE_BYTES, Fault
 from verif.benches.kit.bench import start
+from verif.benches.kit.coverage import BOTH, Point
 from verif.benches.kit.memories import to_int, write_word
 from verif.benches.kit.streams import Delay, Sink, Source
 
-PAGES = 4
+PAGES, BURST = 4, 1 << BURST_BITS
+CLIENTS = range(max(Client) + 1)
+
+BURSTS = Point("DMA reads and writes form bursts of every length", ["read", "write"], range(1, BURST + 1))
+WAITS = Point("Each client waits for the link", CLIENTS)
+EMPTY = Point("A command that writes nothing comes while writes are unanswered, and while none is", BOTH)
+FAILURES = Point("Each client has a bus error and a time-out", CLIENTS, [Fault.BUS_ERROR, Fault.BUS_TIMEOUT])
+RANGES = Point("A DMA read and a write are past the last page", Client)
 
 
 def design(config):
@@ -34,7 +42,7 @@ class Network:
         self.ports = [*bench.ports.fetches, bench.ports.read, bench.ports.write]
         self.sources = [Source(bench, port.request, stall) for port in self.ports]
         self.answers, self.faults, self.dones = [[] for _ in self.ports], {}, []
-        self._bench = bench
+        self._bench, self._written, self._ends = bench, 0, 0
         bench.ports.pages.set(PAGES)
         Sink(bench, bench.ports.link.requests, stall, on_beat=self._serve)
         self._delay = Delay(bench, int(100 * stall), lambda flit: responses.send([flit]))
@@ -47,12 +55,16 @@ class Network:
     def _serve(self, flit):
         assert flit.nodes == 1 << mesh_of(self._bench.config).memory
         if self.flits and not (last := self.flits[-1]).tail:
-            assert flit.write and flit.word == last.word + 1 and flit.word % (1 << BURST_BITS), (last, flit)
+            assert flit.write and flit.word == last.word + 1 and flit.word % BURST, (last, flit)
         self.flits.append(flit)
         words = range(flit.word, flit.word + 1 + (0 if flit.write else flit.more))
         assert words[0] >> BURST_BITS == words[-1] >> BURST_BITS, flit
+        BURSTS.hit("read", len(words), when=flit.sender.client == Client.DMA_READ)
         if flit.write:
             write_word(self.data, flit.word, self.size, flit.data, flit.strobe)
+            BURSTS.hit("write", self._written + 1, when=flit.tail)
+            self._written = 0 if flit.tail else self._written + 1
+            self._ends += flit.sender.end
         for word in words:
             if outcome := self.failing.get(word):
                 self._delay.put({"data": word * self.size, "outcome": outcome, "sender": flit.sender})
@@ -68,6 +80,10 @@ class Network:
                 self.answers[client].append(port.response.payload.bits())
             if client not in self.faults and port.fault.bits() & 0xF:
                 self.faults[client] = port.fault.get()
+                FAILURES.hit(client, self.faults[client].cause)
+                RANGES.hit(client, when=self.faults[client].cause == Fault.MEMORY_RANGE)
+        write = self.ports[Client.DMA_WRITE].request
+        EMPTY.hit(self._ends > self.landed, when=write.valid.bits() and write.payload.get().empty)
         if self.ports[Client.DMA_WRITE].done.bits():
             self.dones.append(self.landed)
 
@@ -107,12 +123,23 @@ async def every_client_gets_its_own_answers_in_order(dut, stall):
             if not words:
                 network.sources[Client.DMA_WRITE].send([{"word": 4 * half, "empty": 1, "tail": 1, "end": 1}])
             landed.append(landed[-1] + bool(words))
-        await bench.until(lambda: len(network.dones) >= len(landed) - 1, "the writes to be done", 50_000)
+        await bench.until(
+            lambda: len(network.dones) >= len(landed) - 1,
+            "the writes to be done",
+            50_000,
+            lambda: len(network.flits),
+        )
 
-    await bench.until(lambda: [*map(len, network.answers)] == [*map(len, answers)], "the answers", 50_000)
+    await bench.until(
+        lambda: [*map(len, network.answers)] == [*map(len, answers)],
+        "the answers",
+        50_000,
+        lambda: len(network.flits),
+    )
     assert (network.answers, network.faults) == (answers, {})
     assert all(seen >= needed for seen, needed in zip(network.dones, landed[1:], strict=True))
     assert_array_equal(network.data, data)
+    WAITS.hit_each(np.flatnonzero([source.waits for source in network.sources]))
 
 
 @cocotb.test()
@@ -138,7 +165,7 @@ async def a_word_past_the_last_page_is_never_sent(dut, client):
 
 
 @cocotb.test()
-@cocotb.parametrize(client=[2, *Client], outcome=[Outcome.ERROR, Outcome.TIMEOUT])
+@cocotb.parametrize(client=list(CLIENTS), outcome=[Outcome.ERROR, Outcome.TIMEOUT])
 async def a_failure_faults_its_client_alone_and_ends_its_answers(dut, client, outcome):
     bench = await start(dut)
     network = Network(bench)
@@ -146,9 +173,10 @@ async def a_failure_faults_its_client_alone_and_ends_its_answers(dut, client, ou
     flags = {"tail": 1, "end": 1} if client == Client.DMA_WRITE else {}
     network.sources[client].send({"word": word, "owner": word // 8} | flags for word in (16, 24))
     await bench.cycles(50)
-    network.sources[0].send([{"word": 0}])
+    other = int(client == 0)
+    network.sources[other].send([{"word": 0}])
     await bench.cycles(50)
     cause = Fault.BUS_ERROR if outcome == Outcome.ERROR else Fault.BUS_TIMEOUT
     assert network.faults == {client: {"cause": cause, "owner": 2, "detail": 16 * network.size}}
     assert (network.answers[client], network.dones) == ([], [])
-    assert len(network.answers[0]) == COMMAND_BYTES // network.size
+    assert len(network.answers[other]) == COMMAND_BYTES // network.size

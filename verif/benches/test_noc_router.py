@@ -8,6 +8,7 @@ from amaranth.lib import data
 from minimaia_hw.noc.mesh import Direction, Mesh
 from minimaia_hw.noc.router import Router
 from verif.benches.kit.bench import start
+from verif.benches.kit.coverage import Point
 from verif.benches.kit.streams import Sink, Source
 
 LOCAL, NORTH, EAST, SOUTH, WEST = Direction
@@ -20,6 +21,13 @@ TURNS = {
     EAST: [LOCAL, NORTH, SOUTH, WEST],
     WEST: [LOCAL, NORTH, SOUTH, EAST],
 }
+
+TURNS_TAKEN = Point(
+    "A flit takes every turn that routing allows",
+    [f"{entry.name} to {way.name}" for entry, ways in TURNS.items() for way in ways],
+)
+COPIES = Point("A flit is copied to any number of ports", range(1, len(Direction) + 1))
+STALLS = Point("Each input and each output stalls", ["input", "output"], Direction)
 
 
 def design(config):
@@ -41,25 +49,36 @@ def packet(random, entry, multicast):
 async def route(bench, packets, idle=0.0, backpressure=0.0, limit=100_000):
     """Check that each port gives just the flits for the nodes beyond it, in order. Returns them."""
     expected = {way: [] for way in Direction}
+
+    def taken(flit):
+        COPIES.hit(sum(any(flit["nodes"] >> node & 1 for node in beyond) for beyond in BEYOND.values()))
+
+    sources = {entry: Source(bench, bench.ports.i[entry], idle, on_beat=taken) for entry in packets}
     for entry, queued in packets.items():
-        source = Source(bench, bench.ports.i[entry], idle)
         for nodes, length in queued:
             for left in reversed(range(length)):
                 flit = {"entry": entry, "data": bench.random.getrandbits(16), "tail": left == 0}
-                source.send([flit | {"nodes": sum(1 << node for node in nodes)}])
+                sources[entry].send([flit | {"nodes": sum(1 << node for node in nodes)}])
                 for way, beyond in BEYOND.items():
                     if share := sum(1 << node for node in nodes if node in beyond):
                         expected[way].append(flit | {"nodes": share})
 
-    actual = {way: Sink(bench, bench.ports.o[way], backpressure).beats for way in Direction}
+    sinks = {way: Sink(bench, bench.ports.o[way], backpressure) for way in Direction}
+    actual = {way: sink.beats for way, sink in sinks.items()}
     await bench.until(
-        lambda: all(len(actual[way]) >= len(expected[way]) for way in Direction), "flits", limit
+        lambda: all(len(actual[way]) >= len(expected[way]) for way in Direction),
+        "flits",
+        limit,
+        lambda: sum(map(len, actual.values())),
     )
     await bench.cycles(200)
     for way, flits in actual.items():
         assert sorted(flits, key=lambda flit: flit.entry) == expected[way], way
         for flit, following in pairwise(flits):
             assert flit.tail or following.entry == flit.entry, f"{following} cuts into a packet on {way!r}"
+            TURNS_TAKEN.hit(f"{Direction(flit.entry).name} to {way.name}")
+        STALLS.hit("input", way, when=sources[way].waits)
+        STALLS.hit("output", way, when=sinks[way].waits)
     return actual
 
 

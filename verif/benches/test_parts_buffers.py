@@ -5,11 +5,11 @@ import pytest
 
 from minimaia_hw.parts.buffers import Fifo, Skid
 from verif.benches.kit.bench import start
-from verif.benches.kit.coverage import Point
+from verif.benches.kit.coverage import BOTH, Point
 from verif.benches.kit.streams import Sink, Source, fires, stalled
 
 LEVEL = Point("Every number of beats held, from none to full", lambda b: range(b.options["depth"] + 2))
-MOVES = Point("A cycle with and without a beat going in, and one coming out", [False, True], [False, True])
+MOVES = Point("A cycle with and without a beat going in, and one coming out", BOTH, BOTH)
 STALLS = Point("A beat waits at the input, and at the output", ["input", "output"])
 
 

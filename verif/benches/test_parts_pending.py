@@ -4,7 +4,11 @@ import cocotb
 
 from minimaia_hw.parts.buffers import Pending
 from verif.benches.kit.bench import start
+from verif.benches.kit.coverage import BOTH, Point
 from verif.benches.kit.streams import Delay, Sink, Source
+
+ORDER = Point("Notes with and without a result leave one after the other", BOTH, BOTH)
+STALLS = Point("A note waits to go in, and to come out", ["input", "output"])
 
 
 def design(config):
@@ -37,3 +41,5 @@ async def each_note_leaves_with_its_own_result(dut, backpressure, latency):
     source.send({"note": note, "expects": flag} for note, flag in enumerate(expects))
     for note, beat in enumerate(await sink.receive(len(expects))):
         assert beat == (note, values[note] if expects[note] else None)
+        ORDER.hit(expects[beat[0] - 1], expects[beat[0]], when=note > 0)
+    STALLS.hit_if(input=source.waits, output=sink.waits)

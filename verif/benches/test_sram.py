@@ -9,15 +9,31 @@ import pytest
 
 from minimaia_hw.spec.commands import SRAM_ADDRESS_BITS
 from minimaia_hw.spec.registers import Fault
-from minimaia_hw.sram.bank import MERGE_LATENCY
+from minimaia_hw.sram.bank import GRANULE_BYTES, MERGE_LATENCY
 from minimaia_hw.sram.sram import Sram
 from verif.benches.kit.bench import start
+from verif.benches.kit.coverage import Point
 from verif.benches.kit.memories import to_int, write_word
 from verif.benches.kit.streams import Source
 
+READERS, WRITERS = 3, 2
+KINDS = ["whole", "partial"]
+
+READS = Point("Each port reads each bank", range(READERS), lambda bench: range(bench.config.sram_banks))
+WRITES = Point(
+    "Each port writes whole granules, a part of one, and nothing", range(WRITERS), [*KINDS, "empty"]
+)
+RACES = Point(
+    "A word is read as it is written, while the write lands, and in the first cycle after",
+    KINDS,
+    ["same cycle", "landing", "landed"],
+)
+CONFLICTS = Point("Each port waits for a bank", range(READERS + WRITERS))
+FAULTS = Point("A read and a write are out of range", ["read", "write"])
+
 
 def design(config):
-    return Sram(config, readers=3, writers=2)
+    return Sram(config, readers=READERS, writers=WRITERS)
 
 
 @pytest.mark.parametrize("preset", ["tile", "fpga"])
@@ -36,15 +52,16 @@ class Clients:
         self.words = sorted({*range(2 * bench.config.sram_banks), *powers, self.count - 1})
         self.data, self._landing = np.zeros(bench.config.sram_bytes, np.uint8), []
         self.conflicts = self.waits = 0
+        self._last_writes = {}
         self._owed = [deque() for _ in bench.ports.reads]
         self._ends = [deque() for _ in bench.ports.writes]
         self.writers = [
-            Source(bench, port.request, idle, on_beat=partial(self._wrote, ends))
-            for port, ends in zip(bench.ports.writes, self._ends, strict=True)
+            Source(bench, port.request, idle, on_beat=partial(self._wrote, index))
+            for index, port in enumerate(bench.ports.writes)
         ]
         self.readers = [
-            Source(bench, port.request, idle, on_beat=partial(self._read, owed))
-            for port, owed in zip(bench.ports.reads, self._owed, strict=True)
+            Source(bench, port.request, idle, on_beat=partial(self._read, index))
+            for index, port in enumerate(bench.ports.reads)
         ]
         bench.each_cycle(self._watch)
 
@@ -59,23 +76,37 @@ class Clients:
     async def finish(self, ports=None):
         queues = [port.queue for port in ports or self.readers + self.writers]
         await self.bench.until(
-            lambda: not any(queues + self._owed + self._ends), "the ports to be served", 100_000
+            lambda: not any(queues + self._owed + self._ends),
+            "the ports to be served",
+            100_000,
+            lambda: sum(map(len, queues)),
         )
         await self.bench.cycles(4)
 
-    def _wrote(self, ends, request):
+    def _wrote(self, port, request):
+        kind = "empty"
         if not request.get("empty"):
+            whole = (1 << GRANULE_BYTES) - 1
+            granules = {request["strobe"] >> at & whole for at in range(0, self.size, GRANULE_BYTES)}
+            kind = "whole" if granules <= {0, whole} else "partial"
+            self._last_writes[request["word"]] = self.bench.cycle, kind
             write_word(self.data, request["word"], self.size, request["data"], request["strobe"])
             self._landing.append((self.bench.cycle, request))
+        WRITES.hit(port, kind)
         if request.get("end"):
-            ends.append(request)
+            self._ends[port].append(request)
 
-    def _read(self, owed, request):
+    def _read(self, port, request):
         word, racing = request["word"], 0
         for _, write in self._landing:
             racing |= write["strobe"] * (write["word"] == word)
         defined = to_int(bytes(0 if racing >> byte & 1 else 0xFF for byte in range(self.size)))
-        owed.append((word, to_int(self.data[word * self.size :][: self.size]), defined))
+        self._owed[port].append((word, to_int(self.data[word * self.size :][: self.size]), defined))
+        READS.hit(port, word % self.bench.config.sram_banks)
+        cycle, kind = self._last_writes.get(word, (0, None))
+        age = self.bench.cycle - cycle
+        moment = {0: "same cycle", MERGE_LATENCY + 1: "landed"}.get(age, "landing")
+        RACES.hit(kind, moment, when=age <= MERGE_LATENCY + 1)
 
     def _watch(self):
         ports = self.bench.ports
@@ -118,6 +149,7 @@ async def a_read_sees_every_earlier_write(dut, idle):
                 writer.send([clients.write(random.choice(words), strobe(), **flags)])
     await clients.finish()
     assert clients.conflicts == clients.waits > 0
+    CONFLICTS.hit_each(np.flatnonzero([port.waits for port in clients.readers + clients.writers]))
 
 
 @cocotb.test()
@@ -163,6 +195,7 @@ async def a_word_out_of_range_faults_its_own_port_and_touches_nothing(dut, last)
     await clients.finish([clients.readers[1], clients.writers[1]])
 
     assert clients.readers[0].queue and clients.writers[0].queue
-    for faulty, *others in (bench.ports.reads, bench.ports.writes):
+    for name, (faulty, *others) in (("read", bench.ports.reads), ("write", bench.ports.writes)):
         assert faulty.fault.get() == {"cause": Fault.SRAM_RANGE, "owner": 5, "detail": word * clients.size}
         assert not any(port.fault.get().cause for port in others)
+        FAULTS.hit(name)

@@ -7,10 +7,15 @@ import pytest
 from minimaia_hw.sram.reader import Reader
 from verif.benches.kit import pieces
 from verif.benches.kit.bench import start
+from verif.benches.kit.coverage import BOTH, Point
 from verif.benches.kit.memories import ReadMemory, to_int
 from verif.benches.kit.streams import Sink, Source
 
 SPACE = 1 << 16
+
+SHAPES = Point("A piece of every size is read at every offset in a word", pieces.sizes, pieces.offsets)
+JOINS = Point("A piece does and does not follow the last one, and cross into another word", BOTH, BOTH)
+STALLS = Point("Each of the reader's streams stalls", ["pieces", "requests", "data"])
 
 
 def design(config, looks_ahead):
@@ -31,8 +36,16 @@ async def read(bench, runs, idle=0.0, backpressure=0.0, latency=0, limit=100_000
         for run in runs
         for index, (address, size) in enumerate(run)
     ]
-    Source(bench, bench.ports.i, idle).send(piece | {"tag": tag} for tag, piece in enumerate(asked))
-    beats = await Sink(bench, bench.ports.o, backpressure).receive(len(asked), limit)
+
+    def taken(piece):
+        offset = piece["address"] % bench.config.word_bytes
+        SHAPES.hit(piece["size"], offset)
+        JOINS.hit(piece["follows"], offset + piece["size"] > bench.config.word_bytes)
+
+    source, sink = Source(bench, bench.ports.i, idle, on_beat=taken), Sink(bench, bench.ports.o, backpressure)
+    source.send(piece | {"tag": tag} for tag, piece in enumerate(asked))
+    beats = await sink.receive(len(asked), limit)
+    STALLS.hit_if(pieces=source.waits, requests=memory.requests.waits, data=sink.waits)
     for tag, (piece, beat) in enumerate(zip(asked, beats, strict=True)):
         expected = to_int(data[piece["address"] :][: piece["size"]])
         assert (beat.tag, beat.data % 256 ** piece["size"]) == (tag, expected), piece

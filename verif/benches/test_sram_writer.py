@@ -8,10 +8,15 @@ from numpy.testing import assert_array_equal
 from minimaia_hw.sram.writer import Writer
 from verif.benches.kit import pieces
 from verif.benches.kit.bench import start
+from verif.benches.kit.coverage import BOTH, Point
 from verif.benches.kit.memories import WriteMemory, to_int
 from verif.benches.kit.streams import Source
 
 SPACE = 1 << 14
+
+SHAPES = Point("A piece of every size is written at every offset in a word", pieces.sizes, pieces.offsets)
+SPILLS = Point("A piece does and does not end its run, and spill into another word", BOTH, BOTH)
+STALLS = Point("Each of the writer's streams stalls", ["pieces", "words"])
 
 
 def design(config):
@@ -39,14 +44,25 @@ async def write(bench, runs, idle=0.0, backpressure=0.0, limit=100_000):
         assert request.owner == len(ended) % 16
         ended.append(run)
 
+    def taken(beat):
+        size, offset = beat["note"]["size"], beat["note"]["address"] % word
+        SHAPES.hit(size, offset)
+        SPILLS.hit(beat["note"]["tail"], offset + size > word)
+
     memory = WriteMemory(bench, bench.ports.port, actual, backpressure, on_end=compare)
-    source = Source(bench, bench.ports.i, idle)
+    source = Source(bench, bench.ports.i, idle, on_beat=taken)
     for number, (run, rows) in enumerate(zip(runs, contents, strict=True)):
         for (address, size), raw in zip(run, rows, strict=True):
             last = address == run[-1][0]
             note = {"address": address, "size": size, "owner": number % 16, "tail": last, "end": last}
             source.send([{"note": note, "data": to_int(raw)}])
-    await bench.until(lambda: len(ended) == len(runs), lambda: f"the pieces {runs[len(ended)]}", limit)
+    await bench.until(
+        lambda: len(ended) == len(runs),
+        lambda: f"the pieces {runs[len(ended)]}",
+        limit,
+        lambda: len(memory.words),
+    )
+    STALLS.hit_if(pieces=source.waits, words=memory.requests.waits)
     assert memory.words == [index for run in runs for index in pieces.words_of(run, word)]
 
 

@@ -1,7 +1,5 @@
 """`Semaphores`, against a list of counts."""
 
-from collections import Counter
-
 import cocotb
 
 from minimaia_hw.spec.commands import Wait
@@ -9,11 +7,25 @@ from minimaia_hw.spec.config import SEMAPHORES
 from minimaia_hw.sync.semaphores import Action, Semaphores
 from minimaia_sim.golden.queues import surplus
 from verif.benches.kit.bench import start
+from verif.benches.kit.coverage import Point
 
 PORTS = 5
 PATIENCE = 10 * PORTS
 """Cycles within which a port whose steps stay possible must be served."""
 AMOUNTS = [0, 1, 1, 2, 3, 0x7FFF, 0x8000, 0x8001, 0xFFFE, 0xFFFF]
+
+DONE = Point("Each action is done as a first step, and as a second", Action, [0, 1])
+REFUSED = Point(
+    "A consume, a threshold and an addition each hold up a pair alone, from either place",
+    [Action.CONSUME, Action.REACH, Action.ADD],
+    [0, 1],
+)
+EDGES = Point(
+    "A count is emptied, filled and wrapped, and a threshold is reached across the wrap",
+    ["emptied", "filled", "wrapped", "reached"],
+)
+CHANGED = Point("Every semaphore changes", range(SEMAPHORES))
+ASKING = Point("Any number of ports are asking as one is served", range(1, PORTS + 1))
 
 
 def design(config):
@@ -39,12 +51,23 @@ def outcome(counts, action, semaphore, amount):
     return changed.get(action, count) % 0x10000
 
 
+def cover(place, before, after, action, semaphore, amount):
+    DONE.hit(action, place)
+    CHANGED.hit(semaphore, when=after != before)
+    EDGES.hit_if(
+        emptied=action == Action.CONSUME and before > after == 0,
+        filled=action == Action.ADD and before < after == 0xFFFF,
+        wrapped=action == Action.ADD_WRAPPING and after < before,
+        reached=action == Action.REACH and before < amount,
+    )
+
+
 class Users:
     """Each port works through its list of pairs of steps. The counts change as `done` pulses."""
 
     def __init__(self, bench):
         self.counts, self.todo = [0] * SEMAPHORES, [[] for _ in range(PORTS)]
-        self.served, self.refused = [], Counter()
+        self.served = []
         for index in range(PORTS):
             bench.spawn(self._use(bench, index))
 
@@ -67,10 +90,13 @@ class Users:
                     break
                 waited = 0 if None in results or bench.cycle < 2 * SEMAPHORES else waited + 1
                 assert waited < PATIENCE, f"port {index} starves with {steps}"
-                self.refused[steps[0]["action"]] += port.refused.bits()
+                if results.count(None) == 1 and port.refused.bits():
+                    REFUSED.hit(steps[results.index(None)]["action"], results.index(None))
             assert None not in results, f"{steps} passed with {self.counts}"
             assert bench.ports.value.get() == results[0], steps
-            for each, result in zip(steps, results, strict=True):
+            ASKING.hit(sum(each.valid.bits() for each in bench.ports.ports))
+            for place, (each, result) in enumerate(zip(steps, results, strict=True)):
+                cover(place, self.counts[each["semaphore"]], result, **each)
                 self.counts[each["semaphore"]] = result
             self.served.append(index)
             todo.pop(0)
@@ -100,9 +126,34 @@ async def both_steps_happen_or_neither(dut):
             )
 
     bench.each_cycle(unblock)
-    await bench.until(lambda: not any(users.todo), lambda: [todo[:1] for todo in users.todo], 200_000)
+    await bench.until(
+        lambda: not any(users.todo),
+        lambda: [todo[:1] for todo in users.todo],
+        200_000,
+        lambda: sum(map(len, users.todo[1:])),
+    )
     await read_all(bench, users)
-    assert all(users.refused[action] for action in (Action.CONSUME, Action.REACH, Action.ADD))
+
+
+@cocotb.test()
+@cocotb.parametrize(place=[0, 1])
+async def a_step_that_is_one_short_waits_for_exactly_that(dut, place):
+    bench = await start(dut)
+    users = Users(bench)
+    for action, amount, short, enough in (
+        (Action.CONSUME, 0x8001, 0x8000, 0x8001),
+        (Action.REACH, 0, 0xFFFF, 0),
+        (Action.REACH, 0x8001, 1, 0),
+        (Action.ADD, 2, 0xFFFE, 0xFFFD),
+    ):
+        steps = [step(Action.ADD_WRAPPING, 6, 0x7001)]
+        steps.insert(place, step(action, 5, amount))
+        for count, pairs in ((short, [steps]), (enough, [])):
+            users.todo[0].append([step(Action.SET, 5, count), step(Action.NONE, 0)])
+            await bench.until(lambda: not users.todo[0], "the count to be set")
+            users.todo[1] += pairs
+            await bench.cycles(PATIENCE)
+            assert users.todo[1] == pairs
 
 
 @cocotb.test()

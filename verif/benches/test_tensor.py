@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from minimaia_hw.spec.commands import MAX_BLOCK, Engine, Matmul
+from minimaia_hw.spec.config import ACCUMULATOR_ROWS
 from minimaia_hw.spec.formats import BF16
 from minimaia_hw.tensor.array import loop_latency
 from minimaia_hw.tensor.unit import TensorUnit
@@ -15,6 +16,7 @@ from minimaia_sim.golden import codec
 from verif import commands, corners
 from verif.benches.kit.bench import start
 from verif.benches.kit.engines import SRAM_BYTES, Lockstep
+from verif.benches.points import tensor as points
 
 OPERANDS, RESULTS = range(SRAM_BYTES // 2), range(SRAM_BYTES // 2, SRAM_BYTES)
 
@@ -32,7 +34,7 @@ class Products(Lockstep):
     """Places operands at odd addresses in an SRAM that is otherwise NaN in every format."""
 
     def __init__(self, bench, stall=0.0):
-        super().__init__(bench, Engine.TENSOR, stall)
+        super().__init__(bench, Engine.TENSOR, stall, on_end=points.ended)
         self.sram[OPERANDS] = 0xFF
         self.rng, self._free = bench.rng, 0
 
@@ -61,7 +63,7 @@ class Products(Lockstep):
 @cocotb.parametrize(stall=[0.0, 0.3])
 async def random_chains_of_commands_match_and_count_only_useful_products(dut, stall):
     bench = await start(dut)
-    unit, macs = Lockstep(bench, Engine.TENSOR, stall), []
+    unit, macs = Lockstep(bench, Engine.TENSOR, stall, on_end=points.ended), []
     bench.each_cycle(lambda: macs.append(bench.ports.macs.bits()))
     await unit.run(
         [body for _ in range(6) for body in commands.matmuls(bench.rng, bench.config, OPERANDS, RESULTS)]
@@ -75,7 +77,10 @@ async def ragged_edges_are_masked_and_padding_never_leaks(dut):
     bench = await start(dut)
     unit = Products(bench)
     sizes = [(1, 1, 1), (15, 17, 33), (17, 33, 15), (33, 15, 17), (64, 3, 100), (3, 64, 100), (1, 33, 257)]
-    await unit.run([unit.matmul(*size) for size in sizes + [(2, 2, k) for k in range(2, 66, 3)]])
+    sizes += [(2, 2, k) for k in range(2, 66, 3)] + [(2, n, 2) for n in range(1, 9)]
+    sizes += [(2, 17, 4 * 16 * bench.config.tensor_rows + 1), (2, 3, 8 * 16 * bench.config.tensor_rows + 1)]
+    last_rows = unit.matmul(3, 1, 40, accumulator=ACCUMULATOR_ROWS - 3)
+    await unit.run([*(unit.matmul(*size) for size in sizes), last_rows])
 
 
 @cocotb.test()

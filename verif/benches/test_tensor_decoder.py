@@ -8,11 +8,17 @@ from minimaia_hw.spec.formats import F32, FORMATS
 from minimaia_hw.tensor.decoder import Decoder, part_bytes
 from minimaia_hw.tensor.panels import step_elements
 from minimaia_sim.golden import codec
-from verif import corners
-from verif.benches.kit import mx
+from verif.benches.kit import floats, mx
 from verif.benches.kit.bench import start
+from verif.benches.kit.coverage import BOTH, Point
 from verif.benches.kit.memories import to_int
 from verif.benches.kit.streams import Source
+
+DECODED = Point(
+    "`f32` and each MX format give zeros, normal values and NaNs", ["f32", *mx.MX], ["zero", "normal", "NaN"]
+)
+OVERFLOWS = Point("`f32` and an MX format give infinities", BOTH)
+ROUNDED = Point("`f32` rounds in every way", floats.ROUNDINGS)
 
 
 def design(config):
@@ -47,10 +53,17 @@ async def check(bench, raw, format, expected):
 
     out = bench.ports.o
     bench.each_cycle(lambda: out.valid.bits() and beats.append(out.payload.get()["values"]))
-    await bench.until(lambda: len(beats) == len(entries), "the entries", 100_000)
+    await bench.until(lambda: len(beats) == len(entries), "the entries", 100_000, lambda: len(beats))
     for bytes_, beat, wanted in zip(entries, beats, flush(expected).reshape(len(entries), -1), strict=True):
         actual = flush(np.frombuffer(beat.to_bytes(2 * elements, "little"), "<u2"))
         assert actual.tolist() == wanted.tolist(), f"{format.name} bytes {bytes_.tobytes().hex(' ')}"
+
+    bits = np.frombuffer(b"".join(beat.to_bytes(2 * elements, "little") for beat in beats), "<u2")
+    bits = bits.astype(np.uint32) << 16
+    DECODED.hit_each(format.name, floats.classes(bits))
+    OVERFLOWS.hit(format.is_mx, when="infinite" in floats.classes(bits))
+    if format == F32:
+        ROUNDED.hit_each(floats.roundings(floats.values(raw.view("<u4")), bits, 7))
 
 
 @cocotb.test()
@@ -65,5 +78,5 @@ async def every_element_code_is_decoded_under_extreme_scales(dut, name):
 @cocotb.test()
 async def f32_is_rounded_to_nearest_even(dut):
     bench = await start(dut)
-    bits = corners.float_bits(bench.rng, 4096)
+    bits = floats.narrowing_cases(bench.rng, 4096)
     await check(bench, bits.view(np.uint8), F32, codec.round_to_bf16(bits))

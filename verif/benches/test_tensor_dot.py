@@ -10,9 +10,21 @@ from minimaia_hw.spec.config import RUN
 from minimaia_hw.tensor.arithmetic import DOT_LATENCY, DotProduct, take_apart
 from minimaia_sim.golden import tensor
 from verif import corners
+from verif.benches.kit import floats
 from verif.benches.kit.bench import start
+from verif.benches.kit.coverage import Point
 from verif.benches.kit.memories import to_int
 from verif.benches.kit.streams import check_pipeline
+
+RESULTS = Point("Finite operands give zero, a normal value and infinity", ["zero", "normal", "infinite"])
+SPECIALS = Point(
+    "Each product in turn is NaN, infinite, infinity times zero, and an infinity against another",
+    ["NaN", "infinite", "times zero", "opposed"],
+    range(RUN),
+)
+LEADERS = Point("Each product in turn is the largest", range(RUN))
+DISTANCES = Point("A product lies 0 to 32 binades below the largest", range(33))
+CANCELLED = Point("1 to 20 leading bits cancel", range(1, 21))
 
 
 class Bf16DotProduct(wiring.Component):
@@ -40,8 +52,28 @@ def test_dot_product(simulate):
 async def check(bench, a, b, idle=0.0):
     """Every row of `a` by every row of `b`."""
     expected = tensor.matmul(a, b).view(np.uint32).ravel()
-    a, b = (np.array([to_int(row) for row in (x.view("<u4") >> 16).astype("<u2")], object) for x in (a, b))
-    await check_pipeline(bench, DOT_LATENCY, expected, idle, a=a.repeat(len(b)), b=np.tile(b, len(a)))
+    a, b = a.repeat(len(b), axis=0).view("<u4"), np.tile(b, (len(a), 1)).view("<u4")
+    x, y = (np.array([to_int(row) for row in (each >> 16).astype("<u2")], object) for each in (a, b))
+    results = await check_pipeline(bench, DOT_LATENCY, expected, idle, a=x, b=y)
+    cover(floats.values(a), floats.values(b), results)
+
+
+@np.errstate(all="ignore")
+def cover(a, b, results):
+    products, classes = a * b, floats.classes(results)
+    finite, exponents = np.isfinite(products).all(axis=1), floats.exponents(products)
+    RESULTS.hit_each(classes[finite])
+    LEADERS.hit_each(abs(products[finite]).argmax(axis=1))
+    DISTANCES.hit_each(exponents.max(axis=1, keepdims=True) - exponents)
+    CANCELLED.hit_each(exponents.max(axis=1) - floats.exponents(floats.values(results)))
+    is_nan, alone = (classes == "NaN")[:, None], np.isnan(products).sum(axis=1, keepdims=True)
+    for name, where in {
+        "NaN": is_nan & (alone == 1) & np.isnan(a + b),
+        "infinite": (classes == "infinite")[:, None] & np.isinf(products),
+        "times zero": is_nan & (alone == 1) & np.isnan(products) & np.isinf(a + b),
+        "opposed": is_nan & (alone == 0) & np.isinf(products),
+    }.items():
+        SPECIALS.hit_each(name, np.nonzero(where)[1])
 
 
 @cocotb.test()
@@ -73,3 +105,10 @@ async def the_largest_sums_fit_and_sums_just_below_the_normal_range_round_into_i
     a[:, :2], b[:, :3] = [0.5, 0.5], [[2.0**-126], [-(2.0**-126)]]
     a[:, 2] = -np.arange(len(a)) * 2.0**-25
     await check(bench, a, b)
+
+
+@cocotb.test()
+async def one_special_value_in_any_place_decides_the_sum(dut):
+    bench, places = await start(dut), np.eye(RUN, dtype=bool)
+    rows = np.float32([np.where(places, value, 1) for value in (0, np.inf, -np.inf, np.nan)]).reshape(-1, RUN)
+    await check(bench, rows, rows)

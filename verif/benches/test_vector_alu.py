@@ -8,11 +8,29 @@ from minimaia_hw.vector.alu import Alu
 from minimaia_hw.vector.fma import LATENCY
 from minimaia_sim.golden.vector import operate
 from verif import corners
+from verif.benches.kit import floats
 from verif.benches.kit.bench import start
+from verif.benches.kit.coverage import BOTH, Point
 from verif.benches.kit.streams import check_pipeline
 
 OPS = [op for op in Op if op not in (Op.FMA, Op.I2F)]
 TABLE_OPS = [Op.EXP2, Op.RECIP, Op.RSQRT]
+SHIFTS = [Op.SHL, Op.SHR, Op.SAR]
+
+SEQUENCES = Point("Every operation follows every other", OPS, OPS)
+VERDICTS = Point("Each comparison is true and false", [Op.LT, Op.LE, Op.EQ, Op.ILT, Op.IEQ], BOTH)
+CHOICES = Point("`MIN`, `MAX` and `SELECT` choose each operand", [Op.MIN, Op.MAX, Op.SELECT], BOTH)
+DISTANCES = Point("Each shift, by every distance", SHIFTS, range(32))
+INTEGERS = Point(
+    "Both conversions give 0, 1 and -1, and saturate both ways",
+    [Op.F2I, Op.TRUNC],
+    [0, 1, -1, 2**31 - 1, -(2**31)],
+)
+TABLES = Point(
+    "Each table gives zero, a normal value, infinity and NaN",
+    TABLE_OPS,
+    ["zero", "normal", "infinite", "NaN"],
+)
 
 
 def design(config):
@@ -27,7 +45,13 @@ async def check(bench, cases, idle=0.0):
     """`cases` are (op, a, b, c), and are shuffled so that each operation follows every other."""
     rows = np.hstack([[np.full(len(a), op), a, b, c, operate(op, a, b, c)] for op, a, b, c in cases])
     op, a, b, c, expected = bench.rng.permutation(rows, axis=1)
-    await check_pipeline(bench, LATENCY, expected, idle, op=op, a=a, b=b, c=c)
+    results = await check_pipeline(bench, LATENCY, expected, idle, op=op, a=a, b=b, c=c)
+    SEQUENCES.hit_each(op[:-1], op[1:])
+    VERDICTS.hit_each(op, results != 0)
+    CHOICES.hit_each(op[a != b], (results == b)[a != b])
+    DISTANCES.hit_each(op[a != 0], b[a != 0] % 32)
+    INTEGERS.hit_each(op, results.astype(np.uint32).view(np.int32))
+    TABLES.hit_each(op, floats.classes(results))
 
 
 @cocotb.test()
@@ -41,6 +65,8 @@ async def special_values_are_compared_and_converted_as_specified(dut):
     specials = corners.SPECIAL_BITS
     a, b = np.reshape(np.meshgrid(specials, specials), (2, -1))
     cases = [(op, a, b, ~a) for op in (Op.MIN, Op.MAX, Op.LT, Op.LE, Op.EQ)]
+    patterns, distances = np.uint32([0x9E37_79B9, 0x61C8_8647]).repeat(32), np.arange(64, dtype=np.uint32)
+    cases += [(op, patterns, distances, patterns) for op in SHIFTS]
     await check(await start(dut), cases + [(op, specials, ~specials, specials[::-1]) for op in OPS])
 
 

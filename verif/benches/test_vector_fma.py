@@ -7,8 +7,22 @@ from minimaia_hw.spec.isa import Op
 from minimaia_hw.vector.fma import LATENCY, FusedMultiplyAdd
 from minimaia_sim.golden.vector import operate
 from verif import corners
+from verif.benches.kit import floats
 from verif.benches.kit.bench import start
+from verif.benches.kit.coverage import BOTH, Point
 from verif.benches.kit.streams import check_pipeline
+
+RESULTS = Point(
+    "Finite operands give zero, subnormal, normal and infinite results, of both signs",
+    floats.CLASSES[:4],
+    BOTH,
+)
+INVALID = Point("Infinity times zero, and opposed infinities, give NaN", ["product", "sum"])
+DISTANCES = Point(
+    "The addend is 50 binades below the product to 27 above, with either sign", range(-50, 28), BOTH
+)
+CANCELLED = Point("1 to 24 leading bits cancel", range(1, 25))
+ROUNDED = Point("Sums and conversions round in every way", ["sum", "conversion"], floats.ROUNDINGS)
 
 
 def design(config):
@@ -21,13 +35,30 @@ def test_fused_multiply_add(simulate):
 
 async def check(bench, a, b, c, from_integer, idle=0.0):
     expected = np.where(from_integer, operate(Op.I2F, a), operate(Op.FMA, a, b, c))
-    await check_pipeline(bench, LATENCY, expected, idle, from_integer=from_integer, a=a, b=b, c=c)
+    results = await check_pipeline(bench, LATENCY, expected, idle, from_integer=from_integer, a=a, b=b, c=c)
+    ROUNDED.hit_each("conversion", floats.roundings(a.view(np.int32).astype(float), results)[from_integer])
+    cover(*(floats.values(each[~from_integer]) for each in (a, b, c)), results[~from_integer])
+
+
+@np.errstate(all="ignore")
+def cover(a, b, c, results):
+    product, classes = a * b, floats.classes(results)
+    finite, invalid = np.isfinite(product + c), (classes == "NaN") & ~np.isnan([a, b, c]).any(axis=0)
+    RESULTS.hit_each(classes[finite], results[finite] >> 31)
+    INVALID.hit_each(np.where(np.isnan(product), "product", "sum")[invalid])
+    DISTANCES.hit_each(floats.exponents(c) - floats.exponents(product), product * c < 0)
+    CANCELLED.hit_each(floats.exponents(product) - floats.exponents(floats.values(results)))
+    ROUNDED.hit_each("sum", floats.roundings(floats.exact_sum(product, c), results))
 
 
 @cocotb.test()
 async def sums_that_cancel_overlap_or_tie_are_rounded_once(dut):
     bench = await start(dut)
-    await check(bench, *corners.fma_operands(bench.rng, 30_000), np.zeros(30_000, bool))
+    a, b, c = corners.fma_operands(bench.rng, 30_000)
+    with np.errstate(all="ignore"):
+        product = (a.view(np.float32) * b.view(np.float32)).view(np.uint32)[:2000]
+    c[:2000] = product ^ np.uint32(0x8000_0000) ^ (1 << bench.rng.integers(24, size=2000)).astype(np.uint32)
+    await check(bench, a, b, c, np.zeros(30_000, bool))
 
 
 @cocotb.test()

@@ -37,30 +37,28 @@ class AxiMemory:
     """`data` from address `base`. Words in `failing` get that response, and while `silent` nothing does.
 
     It may wait for a write's "data" before it takes the address, or for the "address" before any data.
+    `on_burst` sees the channel and the words of each address that is taken.
     """
 
-    def __init__(self, bench, data, base, stall=0.0, latency=0, waits_for=None):
+    def __init__(self, bench, data, base, stall=0.0, latency=0, waits_for=None, on_burst=lambda *_: None):
         self.failing, self.silent, self.bursts, self.unanswered = {}, False, [], 0
         self.data, self._size, self._base = data, bench.config.word_bytes, base // bench.config.word_bytes
-        self._addresses, self._beats = deque(), deque()
+        self._addresses, self._beats, self._on_burst = deque(), deque(), on_burst
 
         ar, r, aw, w, b = (axi_channel(bench.ports.m_axi, name) for name in ("ar", "r", "aw", "w", "b"))
         has_data = (lambda: bool(self._beats or w.valid.bits())) if waits_for == "data" else None
         has_address = (lambda: bool(self._addresses)) if waits_for == "address" else None
-        Sink(bench, ar, stall, on_beat=self._read)
-        Sink(
-            bench,
-            aw,
-            stall,
-            on_beat=lambda burst: self._addresses.append(self._words(burst)),
-            accepts=has_data,
-        )
-        Sink(bench, w, stall, on_beat=self._beats.append, accepts=has_address)
+        self.channels = {
+            "ar": Sink(bench, ar, stall, on_beat=self._read),
+            "aw": Sink(bench, aw, stall, on_beat=self._address, accepts=has_data),
+            "w": Sink(bench, w, stall, on_beat=self._beats.append, accepts=has_address),
+        }
         bench.each_cycle(self._write)
         self._reads = Delay(bench, latency, lambda beats: read_data.send(beats))
         self._writes = Delay(bench, latency, lambda writes: write_responses.send([self._land(writes)]))
         read_data = Source(bench, r, stall, on_beat=lambda beat: self._answered(beat["last"]))
         write_responses = Source(bench, b, stall, on_beat=lambda _: self._answered(True))
+        self.channels |= {"r": read_data, "b": write_responses}
 
     @property
     def idle(self):
@@ -85,8 +83,13 @@ class AxiMemory:
     def _answered(self, last):
         self.unanswered -= last
 
+    def _address(self, burst):
+        self._addresses.append(self._words(burst))
+        self._on_burst("aw", self._addresses[-1])
+
     def _read(self, burst):
         words = self._words(burst)
+        self._on_burst("ar", words)
         if not self.silent:
             self._reads.put(
                 [

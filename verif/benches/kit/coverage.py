@@ -5,8 +5,11 @@ from collections import Counter
 from enum import Enum
 from itertools import product
 
+import numpy as np
+
 REPORT = "coverage.json"
 """The file, beside a simulation's results, with the count of every bin."""
+BOTH = (False, True)
 
 
 class Point:
@@ -31,6 +34,13 @@ class Point:
         for name, holds in conditions.items():
             self.hit(name, when=holds)
 
+    def hit_each(self, *columns):
+        """Count a bin for each row of `columns`: arrays or single values, one for each axis."""
+        assert len(columns) == len(self._axes), f"{self.text!r} has {len(self._axes)} axes"
+        self._hits.update(
+            zip(*(each.ravel().tolist() for each in np.broadcast_arrays(*columns)), strict=True)
+        )
+
     def counts(self, bench):
         bins = product(*(axis(bench) if callable(axis) else axis for axis in self._axes))
         return {", ".join(map(_label, values)): self._hits[values] for values in bins}
@@ -41,7 +51,9 @@ def _label(value):
 
 
 def points_of(module):
-    return [value for value in vars(module).values() if isinstance(value, Point)]
+    """Its globals that are points, and those of the module that it may name `points`."""
+    names = vars(module) | (vars(module.points) if hasattr(module, "points") else {})
+    return [value for value in names.values() if isinstance(value, Point)]
 
 
 def save(module, bench, path):

@@ -26,10 +26,11 @@ class Lockstep:
 
     As each ends, the whole of the memory that the engine writes must equal the golden model's, so every
     byte outside the result is a guard byte. The engine may read no word that the model does not.
+    Then `on_end` sees this and the command.
     """
 
-    def __init__(self, bench, engine, stall=0.0, latency=None):
-        self._bench, self._engine = bench, engine
+    def __init__(self, bench, engine, stall=0.0, latency=None, on_end=lambda unit, body: None):
+        self._bench, self._engine, self._on_end, self.config = bench, engine, on_end, bench.config
         config = replace(bench.config, sram_kib=SRAM_BYTES >> 10, memory_mib=MEMORY_BYTES >> 20)
         self.golden = Tile(config, Fabric(config))
         self.sram, self.memory = (
@@ -46,19 +47,23 @@ class Lockstep:
             reads, write = [(ports.source, source), (ports.indices, sram)], ports.destination
         else:
             reads, write, self._target = [(ports.read, sram)], ports.write, sram
-        self._readers = [
-            (space, ReadMemory(bench, port, data, stall, latency)) for port, (space, data) in reads
-        ]
+        self.reads = [ReadMemory(bench, port, data, stall, latency) for port, (_, data) in reads]
+        self._spaces = [space for _, (space, _) in reads]
         self.writes = WriteMemory(bench, write, self._target[1], stall, latency, self._compare)
         self.golden.sram.observer = self.golden.memory.observer = self._note_reads
         self._commands = Source(bench, ports.queue.command, stall)
         self._offered = 0
         bench.each_cycle(self._watch)
 
+    @property
+    def in_flight(self):
+        """The commands that the engine has taken and not ended."""
+        return self._offered - len(self._commands.queue) - self._ended
+
     async def run(self, bodies, limit=200_000):
         self._begin(bodies)
-        await self._bench.until(lambda: self._done == len(self._bodies), self._oldest, limit)
-        for space, reader in self._readers:
+        await self._bench.until(lambda: self._done == len(self._bodies), self._oldest, limit, self._progress)
+        for space, reader in zip(self._spaces, self.reads, strict=True):
             stray = [word for word in reader.words if (space.name, word) not in self._needed]
             assert not stray, f"none of {bodies} needs {space.name} word {stray[0]:#x}"
 
@@ -83,8 +88,11 @@ class Lockstep:
         self.golden.sram.data[:], self.golden.memory.data[:] = self.sram, self.memory
         self._bodies += bodies
         self._needed.clear()
-        for _, reader in self._readers:
+        for reader in self.reads:
             reader.words.clear()
+
+    def _progress(self):
+        return self._done, len(self.writes.words), [len(reader.words) for reader in self.reads]
 
     def _oldest(self):
         return f"command {self._done}, {self._bodies[self._done : self._done + 1]}"
@@ -116,4 +124,5 @@ class Lockstep:
             at = int(np.flatnonzero(actual != space.data)[0])
             got, wanted = (data[at : at + 16].tobytes().hex(" ") for data in (actual, space.data))
             raise AssertionError(f"command {self._ended}, {body}, left {got} at {at:#x}, not {wanted}")
+        self._on_end(self, body)
         self._ended += 1

@@ -6,14 +6,22 @@ def runs(bench, space):
     word, random = bench.config.word_bytes, bench.random
     shapes = [(offset, [size]) for offset in range(word) for size in range(word + 1)]
     for offset in [*range(word)] * (256 // word):
-        sizes = [random.choice([word, 1, random.randint(1, word)]) for _ in range(random.randint(2, 8))]
-        shapes.append((offset, sizes))
+        lengths = [random.choice([word, 1, random.randint(1, word)]) for _ in range(random.randint(2, 8))]
+        shapes.append((offset, lengths))
     random.shuffle(shapes)
-    for offset, sizes in shapes:
+    for offset, lengths in shapes:
         start = random.randrange(space // word - 9) * word + offset
-        yield [(start + sum(sizes[:index]), size) for index, size in enumerate(sizes)]
+        yield [(start + sum(lengths[:index]), size) for index, size in enumerate(lengths)]
 
 
 def words_of(run, word):
     start, end = run[0][0], sum(run[-1])
     return list(range(start // word, -(-end // word))) if end > start else []
+
+
+def offsets(bench):
+    return range(bench.config.word_bytes)
+
+
+def sizes(bench):
+    return range(bench.config.word_bytes + 1)

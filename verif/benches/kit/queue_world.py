@@ -67,6 +67,7 @@ class QueueWorld:
             lambda: self.completed == len(self.commands),
             lambda: f"command {self.completed}, {self.commands[self.completed]}",
             limit,
+            lambda: self.completed,
         )
 
     def _host(self):

@@ -16,10 +16,13 @@ def stalled(port):
 
 
 class Source:
-    """Offers the beats in `queue`, each until it is taken or the queue is cleared, with noise in between."""
+    """Offers the beats in `queue`, each until it is taken or the queue is cleared, with noise in between.
+
+    `waits` counts the cycles in which a beat was not taken, as a `Sink`'s does.
+    """
 
     def __init__(self, bench, port, stall=0.0, *, on_beat=lambda beat: None):
-        self.queue = deque()
+        self.queue, self.waits = deque(), 0
         self._bench, self._port, self._on_beat = bench, port, on_beat
         bench.spawn(self._drive(bench.stalls(stall)))
 
@@ -43,6 +46,7 @@ class Source:
             port.payload.set(self.queue[0])
             yield
             while self.queue and ready and not ready.bits():
+                self.waits += 1
                 yield
             if self.queue:
                 self._on_beat(self.queue.popleft())
@@ -56,7 +60,7 @@ class Sink:
     """
 
     def __init__(self, bench, port, stall=0.0, *, on_beat=None, defined=lambda beat: beat, accepts=None):
-        self.beats, self.paused, self.checks_hold = [], False, True
+        self.beats, self.waits, self.paused, self.checks_hold = [], 0, False, True
         self._bench, self._port, self._defined, self._accepts = bench, port, defined, accepts
         bench.spawn(self._take(bench.stalls(stall), on_beat or self.beats.append))
 
@@ -82,6 +86,7 @@ class Sink:
             if waiting is not None and self.checks_hold:
                 assert beat == waiting, f"{port.valid.name}: {waiting} became {beat} before it was taken"
             waiting = None if ready else beat
+            self.waits += waiting is not None
             if ready and beat is not None:
                 on_beat(beat)
 
@@ -110,7 +115,10 @@ def pulses(bench, wire):
 
 
 async def check_pipeline(bench, latency, expected, idle=0.0, **inputs):
-    """Give the design one case a cycle, or noise while `valid` is low. Each `result` must be `expected`."""
+    """Give the design one case a cycle, or noise while `valid` is low. Each `result` must be `expected`.
+
+    Returns the results.
+    """
     ports, results = bench.ports, []
     wires = [getattr(ports, name) for name in inputs]
     cases = list(zip(*(np.asarray(column).tolist() for column in inputs.values()), strict=True))
@@ -137,3 +145,4 @@ async def check_pipeline(bench, latency, expected, idle=0.0, **inputs):
         raise AssertionError(
             f"{case} gave {results[first]:#x}, not {expected[first]:#x} ({len(wrong)} wrong)"
         )
+    return np.array(results)
