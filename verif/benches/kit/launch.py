@@ -12,33 +12,33 @@ from verif.conftest import SEED
 from . import build, coverage
 from .bench import DESIGN
 
+_RESULTS = "results.xml"
 # Registers and RAMs power up with random bits, so that a missing reset shows.
 RANDOM_POWER_ON = ("+verilator+rand+reset+2", f"+verilator+seed+{int(SEED) % (2**31 - 1) + 1}")
 
 
-def failures_of(runner, module, preset, options, directory, environment=(), **arguments):
-    """Run the cocotb tests of `module`. Returns a line for each that fails, or None if the simulator died."""
-    results = directory / "results.xml"
+def simulate(runner, module, preset, options, directory, environment=(), first=(), **arguments):
+    """Run the cocotb tests of `module`, after importing the modules `first`. Returns the file of results."""
     environment = {
         DESIGN: json.dumps([module.__name__, preset, options]),
         "COCOTB_REWRITE_ASSERTION_FILES": "verif/*.py",
         "OPENBLAS_NUM_THREADS": "1",
         **dict(environment),
     }
-    crashed = False
-    try:
-        runner.test(
-            module.__name__,
-            build.TOP,
-            hdl_toplevel_lang="verilog",
-            seed=SEED,
-            extra_env=environment,
-            test_dir=directory,
-            results_xml=str(results),
-            **arguments,
-        )
-    except (SystemExit, RuntimeError):
-        crashed = True
+    return runner.test(
+        [*first, module.__name__],
+        build.TOP,
+        hdl_toplevel_lang="verilog",
+        seed=SEED,
+        extra_env=environment,
+        test_dir=directory,
+        results_xml=str(directory / _RESULTS),
+        **arguments,
+    )
+
+
+def failures_in(results):
+    """A line for each test that failed, or None if the file tells of no test."""
     cases = list(ElementTree.parse(results).iter("testcase")) if results.exists() else []
     failures = [
         f"{case.get('name')}: {outcome.get('message')}"
@@ -46,13 +46,16 @@ def failures_of(runner, module, preset, options, directory, environment=(), **ar
         for outcome in case
         if outcome.tag in ("failure", "error")
     ]
-    return failures or (None if crashed or not cases else [])
+    return failures if cases else None
 
 
 def run_tests(runner, module, preset, options, directory, **arguments):
     """Fail unless `runner`, whose simulator is built, passes every test of `module` and fills every bin."""
     __tracebackhide__ = True
-    failures = failures_of(runner, module, preset, options, directory, **arguments)
+    try:
+        failures = failures_in(simulate(runner, module, preset, options, directory, **arguments))
+    except (SystemExit, RuntimeError):
+        failures = failures_in(directory / _RESULTS) or None
     if failures is None:
         failures = ["the simulator did not finish the tests"]
     elif not failures and not os.environ.get("COCOTB_TEST_FILTER"):

@@ -1,0 +1,1 @@
+"""Planting faults in the design, to see whether the tests notice."""

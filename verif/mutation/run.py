@@ -1,0 +1,109 @@
+"""Trying each drawn mutant on the tests, and the report."""
+
+import argparse
+import sys
+import tomllib
+import warnings
+from collections import Counter, defaultdict
+from itertools import groupby
+from pathlib import Path
+
+from amaranth.hdl import UnusedElaboratable
+
+from minimaia_hw.chip import Chip
+from minimaia_hw.spec.config import PRESETS
+
+from . import draw, suites
+
+TARGET = 0.95
+"""The share of the mutants that change behaviour which the tests must catch."""
+HARMLESS = Path(__file__).with_name("harmless.toml")
+CAUGHT, EXCUSED, SURVIVED = "caught", "harmless", "survived"
+
+
+def reasons():
+    """Why each harmless mutant is, by its name."""
+    return {
+        each["mutant"]: each["reason"] for each in tomllib.loads(HARMLESS.read_text()).get("harmless", [])
+    }
+
+
+def population(hooks):
+    """Every mutant of the chips of one tile."""
+    chips = (Chip(PRESETS[preset]) for preset in ("fpga", "tile"))
+    return list(dict.fromkeys(mutant for chip in chips for mutant in hooks.elaborate(chip)[1]))
+
+
+def caught_by(route, mutants):
+    """Each of `mutants` that fails a test. A suite tries only those that the suites before it missed."""
+    alive = list(mutants)
+    for suite in route:
+        if not (held := [mutant for mutant in alive if mutant in suite.mutants]):
+            continue
+        print(f"{suite}: trying {len(held)}", flush=True)
+        for mutant, failure in suite.failures(held):
+            if failure:
+                print(f"  {describe(mutant)}\n      fails {failure[:120]}", flush=True)
+                alive.remove(mutant)
+                yield mutant
+
+
+def describe(mutant):
+    site = mutant.site
+    change = mutant.change + f" ({mutant.detail})" * bool(mutant.detail)
+    return f"{mutant.id} {site.file}:{site.line}: {site.code} -> {change}"
+
+
+def report(verdicts):
+    """Print the table by block and the survivors. Returns whether the target is met."""
+    rows = defaultdict(Counter)
+    for mutant, verdict in verdicts.items():
+        rows[mutant.block][verdict] += 1
+    rows["all"] = total = Counter(verdicts.values())
+    columns = (CAUGHT, EXCUSED, SURVIVED)
+    print(f"\n{'block':<8}" + "".join(f"{name:>10}" for name in ("planted", *columns)))
+    for block, row in rows.items():
+        print(f"{block:<8}" + "".join(f"{n:>10}" for n in (row.total(), *(row[name] for name in columns))))
+    for mutant in (mutant for mutant, verdict in verdicts.items() if verdict == SURVIVED):
+        print(f"\nSurvived: {describe(mutant)}\n  mutant = '''{mutant}'''")
+    harmful = total[CAUGHT] + total[SURVIVED]
+    share = total[CAUGHT] / harmful if harmful else 1
+    print(f"\nCaught {total[CAUGHT]} of {harmful} that are not harmless: {share:.1%}, to reach {TARGET:.0%}")
+    return share >= TARGET
+
+
+def main(hooks):
+    parser = argparse.ArgumentParser("python -m verif.mutation", description=__doc__)
+    parser.add_argument(
+        "only", nargs="*", metavar="BLOCK|ID", help="try only these; an id is tried even if harmless"
+    )
+    parser.add_argument("--seed", type=int, default=draw.SEED, help="of the draw (default: %(default)s)")
+    parser.add_argument("--count", type=int, default=draw.COUNT, help="about how many (default: %(default)s)")
+    parser.add_argument("--list", action="store_true", help="print the draw, and run nothing")
+    args = parser.parse_args()
+    if args.count < 1:
+        parser.error(f"--count must be 1 or more, not {args.count}")
+    warnings.simplefilter("ignore", UnusedElaboratable)
+
+    possible = population(hooks)
+    drawn, harmless = draw.draw(possible, args.seed, args.count), reasons()
+    if unknown := {*args.only} - {name for mutant in drawn for name in (mutant.block, mutant.id)}:
+        parser.error(f"the draw has no block or id {', '.join(sorted(unknown))}: see --list")
+    print(f"Drew {len(drawn)} of {len(possible):,} possible mutants with seed {args.seed}")
+    for name in sorted(harmless.keys() - map(str, possible)):
+        print(f"No longer in the design, but still in {HARMLESS.name}: {name}")
+    chosen = [mutant for mutant in drawn if not args.only or {mutant.block, mutant.id} & {*args.only}]
+    if args.list:
+        print("\n".join(map(describe, chosen)))
+        return
+
+    route = suites.routes(hooks, drawn)
+    verdicts = {each: EXCUSED if str(each) in harmless else SURVIVED for each in chosen}
+    tried = [each for each in chosen if verdicts[each] == SURVIVED or each.id in args.only]
+    try:
+        for block, mutants in groupby(tried, lambda mutant: mutant.block):
+            verdicts |= dict.fromkeys(caught_by(route(block), mutants), CAUGHT)
+    except suites.BrokenRunError as error:
+        sys.exit(f"No score: {error}")
+    if not report(verdicts):
+        sys.exit(1)

@@ -1,0 +1,199 @@
+"""The tests that a mutant must get past. Each design is built once, with all its mutants in it."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+
+from amaranth import Signal, Value
+from amaranth.lib import wiring
+from cocotb_tools.runner import get_runner
+
+from minimaia_hw.chip import Chip
+from minimaia_hw.export import TOP as CHIP
+from minimaia_hw.spec.config import PRESETS
+from minimaia_hw.verilog.writer import with_ports
+from verif.benches.kit import build, launch
+
+from .environment import BATCH, SELECT, VERILOG
+from .on_chip import PRESET
+
+_HERE = Path(__file__).parent
+
+
+class BrokenRunError(Exception):
+    """The tests gave no verdict."""
+
+
+class _Suite:
+    def __init__(self, hooks, drawn):
+        self._hooks, self._drawn, self._sound = hooks, drawn, False
+
+    @cached_property
+    def mutants(self):
+        return {*self._hooks.elaborate(self._design())[1]} & {*self._drawn}
+
+    def failures(self, mutants):
+        """For each of `mutants`, the first test that it fails, or None. With none, all tests must pass."""
+        failures = self._run(["0"] * (not self._sound) + [mutant.id for mutant in mutants])
+        if not self._sound and (failure := next(failures)):
+            raise BrokenRunError(f"{self} fails with no mutant switched on: {failure}")
+        self._sound = True
+        return zip(mutants, failures, strict=True)
+
+    def _verilog(self, top, *key):
+        def make(directory):
+            design = self._design()
+            ports = {
+                "_".join(map(str, path)): (signal, "input" if member.flow == wiring.In else "output")
+                for path, member, port in design.signature.flatten(design)
+                if isinstance(signal := Value.cast(port), Signal)
+            }
+            lines = [f'public_flat_rw -module "{top}" -var "{name}"' for name in ("clk", "rst", *ports)]
+            (directory / "ports.vlt").write_text("\n".join(["`verilator_config", *lines, ""]))
+            fragment, _ = self._hooks.elaborate(design, self.mutants)
+            ports = {"mutant": (self._hooks.select, "input")} | ports
+            text = with_ports(fragment, top, ports, initial_values=False)
+            # With the selector a variable, and no port, the ordinary benches and harness fit.
+            read = rf'$c32("std::strtoul(std::getenv(\"{SELECT}\"), nullptr, 16)")'
+            head, tail = text.rsplit("  input wire [31:0] mutant,\n", 1)
+            tail = tail.replace(");\n", f");\n  reg [31:0] mutant;\n  initial mutant = {read};\n", 1)
+            (directory / "dut.v").write_text(head + tail)
+
+        method = [(_HERE / name).read_bytes() for name in ("faults.py", "rewrite.py")]
+        return build.cached("mutated", (build.SOURCES, method, sorted(map(str, self.mutants)), key), make)
+
+
+class Bench(_Suite):
+    """The cocotb tests of `verif/benches/test_<name>.py`. Missing a test point is no failure here."""
+
+    def __init__(self, hooks, drawn, name, preset="fpga", **options):
+        super().__init__(hooks, drawn)
+        self._name, self._preset, self._options = name, preset, options
+
+    def __str__(self):
+        return " ".join([self._name, self._preset, *(f"{k}={v}" for k, v in self._options.items())])
+
+    @property
+    def _module(self):
+        return import_module(f"verif.benches.test_{self._name}")
+
+    def _design(self):
+        return self._module.design(PRESETS[self._preset], **self._options)
+
+    @cached_property
+    def _simulator(self):
+        with self._verilog(build.TOP, str(self), Path(self._module.__file__).read_bytes()) as source:
+            return build.executable(source.path, waves=False)
+
+    def _run(self, ids):
+        with tempfile.TemporaryDirectory() as name:
+            directory, batch = Path(name), " ".join([self._module.__name__, *ids])
+            simulator = self._simulator
+            with suppress(SystemExit, RuntimeError):  # cocotb's runner finds no results where it looks.
+                launch.simulate(
+                    get_runner("verilator"),
+                    self._module,
+                    self._preset,
+                    self._options,
+                    directory,
+                    {BATCH: batch, "COCOTB_MAX_FAILURES": "1"},
+                    first=[f"{__package__}.forking"],
+                    build_dir=simulator.path,
+                    test_args=launch.RANDOM_POWER_ON,
+                    log_file=directory / "log.txt",
+                )
+            for each in ids:
+                failures = launch.failures_in(directory / f"{each}.xml")
+                if failures is None or "ended prematurely" in "".join(failures):
+                    log = (directory / "log.txt").read_text()[-2000:]
+                    raise BrokenRunError(f"{self} did not finish with mutant {each}:\n{log}")
+                yield failures[0].splitlines()[0] if failures else None
+
+
+class WholeChip(_Suite):
+    """The tests of `verif/chip/` that run in the native harness."""
+
+    _FILES = ("test_watchdog.py", "test_random_programs.py", "test_faults.py", "test_reset.py")
+
+    def __str__(self):
+        return f"chip {PRESET}"
+
+    def _design(self):
+        return Chip(PRESETS[PRESET])
+
+    @cached_property
+    def _source(self):
+        return self._verilog(CHIP, str(self))
+
+    def _run(self, ids):
+        return map(self._run_one, ids)
+
+    def _run_one(self, selected):
+        files = [_HERE.parent / "chip" / name for name in self._FILES]
+        options = [
+            "-p",
+            "verif.mutation.on_chip",
+            "-p",
+            "no:cacheprovider",
+            "-xq",
+            "--tb=line",
+            "-m",
+            "not full",
+        ]
+        run = subprocess.run(
+            [sys.executable, "-m", "pytest", *options, *files],
+            cwd=_HERE.parents[1],
+            env=os.environ | {SELECT: selected, VERILOG: str(self._source.path / "dut.v"), "COLUMNS": "300"},
+            capture_output=True,
+            text=True,
+        )
+        failure = re.search(r"^(?:FAILED|ERROR) \S+::(.*)", run.stdout, re.M)
+        if run.returncode and (run.returncode != 1 or not failure or "ToolchainError" in run.stdout):
+            raise BrokenRunError(
+                f"{self} did not finish with mutant {selected}:\n{(run.stdout + run.stderr)[-2000:]}"
+            )
+        return failure and failure[1]
+
+
+def routes(hooks, drawn):
+    """A function that gives the suites for a block, cheapest first."""
+    benches, chip = {}, WholeChip(hooks, drawn)
+
+    def bench(name, preset="fpga", **options):
+        suite = Bench(hooks, drawn, name, preset, **options)
+        return benches.setdefault(str(suite), suite)
+
+    conversions = [bench("dma_dequantise"), bench("dma_quantise")]
+    table = {
+        "parts": [
+            *(bench("parts_buffers", depth=depth) for depth in (1, 2, 64)),
+            *map(bench, ("parts_pending", "parts_round_robin", "parts_merge")),
+            *map(bench, ("tensor_accumulate", "sram", "control", "dma_dequantise", "vector_fma")),
+            chip,
+        ],
+        "sram": [
+            *(bench("sram_reader", looks_ahead=ahead) for ahead in (True, False)),
+            *map(bench, ("sram_writer", "sram")),
+            chip,
+        ],
+        "sync": [bench("sync"), chip],
+        "control": [bench("control_counters"), bench("control"), chip],
+        "noc": [bench("noc_router"), bench("noc_interface"), chip],
+        "hub": [bench("hub_registers"), bench("hub_memory"), chip],
+        "dma": [bench("dma", inward=True), bench("dma", inward=False), *conversions, chip],
+        "mx": [bench("tensor_decoder"), *conversions, chip],
+        # On `fpga` the array has one row of cells, and the lanes hold one row of data.
+        "tensor": [
+            *map(bench, ("tensor_accumulate", "tensor_dot", "tensor_decoder", "tensor")),
+            chip,
+            *(bench(name, "tile") for name in ("tensor_decoder", "tensor")),
+        ],
+        "vector": [*map(bench, ("vector_fma", "vector_alu", "vector")), chip, bench("vector", "tile")],
+    }
+    return lambda block: table.get(block, [chip])
