@@ -10,12 +10,11 @@ from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 
-from amaranth import Signal, Value
-from amaranth.lib import wiring
 from cocotb_tools.runner import get_runner
 
 from minimaia_hw.chip import Chip
 from minimaia_hw.export import TOP as CHIP
+from minimaia_hw.parts.repeated import flat_ports
 from minimaia_hw.spec.config import PRESETS
 from minimaia_hw.verilog.writer import with_ports
 from verif.benches.kit import build, launch
@@ -50,9 +49,8 @@ class _Suite:
         def make(directory):
             design = self._design()
             ports = {
-                "_".join(map(str, path)): (signal, "input" if member.flow == wiring.In else "output")
-                for path, member, port in design.signature.flatten(design)
-                if isinstance(signal := Value.cast(port), Signal)
+                name: (signal, "input" if is_input else "output")
+                for name, (signal, is_input) in flat_ports(design).items()
             }
             lines = [f'public_flat_rw -module "{top}" -var "{name}"' for name in ("clk", "rst", *ports)]
             (directory / "ports.vlt").write_text("\n".join(["`verilator_config", *lines, ""]))
