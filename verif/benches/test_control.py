@@ -161,6 +161,19 @@ async def nothing_starts_while_halted(dut):
 
 
 @cocotb.test()
+async def a_halt_keeps_a_command_that_has_taken_its_waits_from_the_engine(dut):
+    bench, world = await begin(dut, WORK._replace(waits=(take(1),)))
+    world.refuses = "waits"
+    await bench.until(bench.ports.waits.refused.bits, "the wait to be refused")
+    bench.ports.halt.set(1)
+    world.refuses = None
+    await bench.cycles(50)
+    assert (len(world.waits), len(world.runs)) == (0, 1)
+    bench.ports.halt.set(0)
+    await world.finish()
+
+
+@cocotb.test()
 async def the_watchdog_blames_only_a_queue_that_could_go_on(dut):
     """Not one that is idle, nor one that waits for a semaphore with nothing left in its engine."""
     bench, world = await begin(dut)

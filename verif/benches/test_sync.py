@@ -179,3 +179,14 @@ async def a_blocked_wait_stays_refused_until_both_of_its_semaphores_allow_it(dut
     await bench.until(lambda: not users.todo[1], "the wait to pass", 2 * PATIENCE)
     await read_all(bench, users)
     assert (users.served[:4], waiter.refused.get()) == ([2, 2, 2, 1], 0)
+
+
+@cocotb.test()
+@cocotb.parametrize((("second", "cycles"), [(Action.NONE, 3), (Action.ADD, 5)]))
+async def one_step_takes_three_cycles_and_two_take_five(dut, second, cycles):
+    bench = await start(dut)
+    users = Users(bench)
+    await bench.cycles(2 * SEMAPHORES)
+    for todo in users.todo:
+        todo += [[step(Action.ADD, 1, 1), step(second, 2, 1)]] * 10
+    await bench.until(lambda: not any(users.todo), "the steps", 10 * PORTS * cycles + 4)

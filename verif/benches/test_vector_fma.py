@@ -23,6 +23,7 @@ DISTANCES = Point(
 )
 CANCELLED = Point("1 to 24 leading bits cancel", range(1, 25))
 ROUNDED = Point("Sums and conversions round in every way", ["sum", "conversion"], floats.ROUNDINGS)
+LOW = Point("A product of the least subnormal, less an addend, rounds in every way", floats.ROUNDINGS)
 
 
 def design(config):
@@ -48,7 +49,9 @@ def cover(a, b, c, results):
     INVALID.hit_each(np.where(np.isnan(product), "product", "sum")[invalid])
     DISTANCES.hit_each(floats.exponents(c) - floats.exponents(product), product * c < 0)
     CANCELLED.hit_each(floats.exponents(product) - floats.exponents(floats.values(results)))
-    ROUNDED.hit_each("sum", floats.roundings(floats.exact_sum(product, c), results))
+    roundings = floats.roundings(floats.exact_sum(product, c), results)
+    ROUNDED.hit_each("sum", roundings)
+    LOW.hit_each(roundings[(abs(a) == 2.0**-149) & (classes == "normal") & (abs(product + c) < abs(product))])
 
 
 @cocotb.test()
@@ -59,6 +62,20 @@ async def sums_that_cancel_overlap_or_tie_are_rounded_once(dut):
         product = (a.view(np.float32) * b.view(np.float32)).view(np.uint32)[:2000]
     c[:2000] = product ^ np.uint32(0x8000_0000) ^ (1 << bench.rng.integers(24, size=2000)).astype(np.uint32)
     await check(bench, a, b, c, np.zeros(30_000, bool))
+
+
+@cocotb.test()
+async def a_product_of_few_bits_leaves_the_rounding_to_the_addends_last_bits(dut):
+    """The smallest subnormals put the product so low that those bits are the first to be shifted out."""
+    bench, count = await start(dut), 4000
+    a = bench.rng.choice(np.uint32([1, 1, 2, 3]), count)
+    exponents = bench.rng.integers(200, 255, count)
+    b, c = (
+        (fields << 23 | bench.rng.integers(1 << 23, size=count)).astype(np.uint32)
+        for fields in (exponents, exponents - 149 - bench.rng.integers(-1, 6, count))
+    )
+    c |= bench.rng.choice(np.uint32([0, 1 << 31, 1 << 31]), count)
+    await check(bench, a, b, c, np.zeros(count, bool))
 
 
 @cocotb.test()

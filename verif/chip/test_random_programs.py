@@ -107,6 +107,13 @@ def test_presets(rng, preset, latency):
     check(rng, replace(PRESETS[preset], memory_latency=latency), programs=3)
 
 
+def test_an_engine_that_has_sram_to_itself_loses_no_cycle_to_its_banks(rtl):
+    for engine in (IN, OUT):
+        rtl.do(engine, dma(0, 0, 2000))
+        assert rtl.get(engine, Queue.MEMORY_STALLS) > rtl.get(engine, Queue.BANK_STALLS) == 0
+    assert rtl.backend.read_register(registers.tile_address(0, Tile.BANK_CONFLICTS)) == 0
+
+
 @pytest.mark.full
 @pytest.mark.parametrize(
     "config",

@@ -1,24 +1,25 @@
 """Choosing the mutants. Nothing here knows what the tests catch."""
 
 import hashlib
-from collections import defaultdict
 
 SEED, COUNT = 1, 130
+MESH = "mesh"
+"""The block of the logic that only a chip of several tiles has."""
 _FEWEST = 4
 """Mutants in the smallest block."""
 
 
 def draw(population, seed=SEED, count=COUNT):
-    """About `count` mutants, shared among the blocks by how many each could have.
+    """From the mutants of each block, its share by size of about `count`. The mesh's come on top.
 
     Each block takes those whose names hash lowest, so an edit to the design changes little of the draw.
     """
-    blocks = defaultdict(list)
-    for mutant in population:
-        blocks[mutant.block].append(mutant)
-    drawn = []
-    for _, mutants in sorted(blocks.items()):
-        share = max(_FEWEST, round(count * len(mutants) / len(population)))
-        mutants.sort(key=lambda mutant: hashlib.sha256(f"{seed} {mutant}".encode()).digest())
-        drawn += mutants[:share]
-    return drawn
+
+    def rank(mutant):
+        return hashlib.sha256(f"{seed} {mutant}".encode()).digest()
+
+    rate = count / sum(len(mutants) for block, mutants in population.items() if block != MESH)
+    return {
+        block: sorted(mutants, key=rank)[: max(_FEWEST, round(rate * len(mutants)))]
+        for block, mutants in population.items()
+    }

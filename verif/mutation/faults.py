@@ -52,7 +52,7 @@ class Mutant:
         return f"{self.site} -> {self.change}"
 
     @property
-    def block(self):
+    def folder(self):
         folder, _, rest = self.site.file.partition("/")
         return folder if rest else "top"
 

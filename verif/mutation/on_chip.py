@@ -1,4 +1,4 @@
-"""A plugin for pytest that runs the tests of one preset on a chip with mutants in it, and no other tests."""
+"""A plugin for pytest that runs the tests of one chip with mutants in it, and no other tests."""
 
 import os
 from pathlib import Path
@@ -6,15 +6,16 @@ from pathlib import Path
 from minimaia_hw.spec.config import PRESETS, hardware_only
 from minimaia_hw.spec.errors import ToolchainError
 from minimaia_sim.rtl import build
+from verif.system.support import MESHES
 
-from .environment import VERILOG
+from .environment import CHIP, VERILOG
 
-PRESET = "fpga"
+CONFIGS = PRESETS | MESHES
 
 
 def _chip(config):
-    if hardware_only(config) != hardware_only(PRESETS[PRESET]):
-        raise ToolchainError(f"only {PRESET} has mutants in it, not {config}")
+    if hardware_only(config) != hardware_only(CONFIGS[os.environ[CHIP]]):
+        raise ToolchainError(f"only {os.environ[CHIP]} has mutants in it, not {config}")
     path = os.environ[VERILOG]
     copy = ("-c", "import shutil, sys; shutil.copy(*sys.argv[1:])", path)
     return build.Design(config.word_bytes, (Path(path),), copy)
@@ -25,6 +26,5 @@ def pytest_configure():
 
 
 def pytest_collection_modifyitems(items):
-    items[:] = [
-        item for item in items if hasattr(item, "callspec") and PRESET in item.callspec.params.values()
-    ]
+    name = os.environ[CHIP]
+    items[:] = [item for item in items if hasattr(item, "callspec") and name in item.callspec.params.values()]

@@ -5,15 +5,15 @@ import sys
 import tomllib
 import warnings
 from collections import Counter, defaultdict
-from itertools import groupby
+from itertools import chain
 from pathlib import Path
 
 from amaranth.hdl import UnusedElaboratable
 
 from minimaia_hw.chip import Chip
-from minimaia_hw.spec.config import PRESETS
 
 from . import draw, suites
+from .on_chip import CONFIGS
 
 TARGET = 0.95
 """The share of the mutants that change behaviour which the tests must catch."""
@@ -29,9 +29,14 @@ def reasons():
 
 
 def population(hooks):
-    """Every mutant of the chips of one tile."""
-    chips = (Chip(PRESETS[preset]) for preset in ("fpga", "tile"))
-    return list(dict.fromkeys(mutant for chip in chips for mutant in hooks.elaborate(chip)[1]))
+    """Every mutant, by block."""
+    blocks, seen = defaultdict(list), set()
+    for name in ("fpga", "tile", suites.SMALL_MESH):
+        found = [mutant for mutant in hooks.elaborate(Chip(CONFIGS[name]))[1] if mutant not in seen]
+        seen.update(found)
+        for mutant in found:
+            blocks[draw.MESH if CONFIGS[name].is_cluster else mutant.folder].append(mutant)
+    return dict(sorted(blocks.items(), key=lambda item: (item[0] == draw.MESH, item[0])))
 
 
 def caught_by(route, mutants):
@@ -54,11 +59,10 @@ def describe(mutant):
     return f"{mutant.id} {site.file}:{site.line}: {site.code} -> {change}"
 
 
-def report(verdicts):
-    """Print the table by block and the survivors. Returns whether the target is met."""
-    rows = defaultdict(Counter)
-    for mutant, verdict in verdicts.items():
-        rows[mutant.block][verdict] += 1
+def report(blocks):
+    """Print the verdicts of `blocks` as a table, and the survivors. Returns whether the target is met."""
+    rows = {block: Counter(each.values()) for block, each in blocks.items()}
+    verdicts = {mutant: verdict for each in blocks.values() for mutant, verdict in each.items()}
     rows["all"] = total = Counter(verdicts.values())
     columns = (CAUGHT, EXCUSED, SURVIVED)
     print(f"\n{'block':<8}" + "".join(f"{name:>10}" for name in ("planted", *columns)))
@@ -87,22 +91,26 @@ def main(hooks):
 
     possible = population(hooks)
     drawn, harmless = draw.draw(possible, args.seed, args.count), reasons()
-    if unknown := {*args.only} - {name for mutant in drawn for name in (mutant.block, mutant.id)}:
+    if unknown := {*args.only} - {*drawn, *(mutant.id for mutant in chain(*drawn.values()))}:
         parser.error(f"the draw has no block or id {', '.join(sorted(unknown))}: see --list")
-    print(f"Drew {len(drawn)} of {len(possible):,} possible mutants with seed {args.seed}")
-    for name in sorted(harmless.keys() - map(str, possible)):
+    counts = (sum(map(len, blocks.values())) for blocks in (drawn, possible))
+    print("Drew {} of {:,} possible mutants with seed {}".format(*counts, args.seed))
+    for name in sorted(harmless.keys() - map(str, chain(*possible.values()))):
         print(f"No longer in the design, but still in {HARMLESS.name}: {name}")
-    chosen = [mutant for mutant in drawn if not args.only or {mutant.block, mutant.id} & {*args.only}]
+    verdicts = defaultdict(dict)
+    for block, mutants in drawn.items():
+        for mutant in mutants:
+            if not args.only or {block, mutant.id} & {*args.only}:
+                verdicts[block][mutant] = EXCUSED if str(mutant) in harmless else SURVIVED
     if args.list:
-        print("\n".join(map(describe, chosen)))
+        print("\n".join(f"{block:<8}{describe(mutant)}" for block in verdicts for mutant in verdicts[block]))
         return
 
-    route = suites.routes(hooks, drawn)
-    verdicts = {each: EXCUSED if str(each) in harmless else SURVIVED for each in chosen}
-    tried = [each for each in chosen if verdicts[each] == SURVIVED or each.id in args.only]
+    routes = suites.routes(hooks, drawn)
     try:
-        for block, mutants in groupby(tried, lambda mutant: mutant.block):
-            verdicts |= dict.fromkeys(caught_by(route(block), mutants), CAUGHT)
+        for block, mutants in verdicts.items():
+            tried = [each for each in mutants if mutants[each] == SURVIVED or each.id in args.only]
+            mutants.update(dict.fromkeys(caught_by(routes[block], tried), CAUGHT))
     except suites.BrokenRunError as error:
         sys.exit(f"No score: {error}")
     if not report(verdicts):

@@ -13,15 +13,17 @@ from pathlib import Path
 from cocotb_tools.runner import get_runner
 
 from minimaia_hw.chip import Chip
-from minimaia_hw.export import TOP as CHIP
+from minimaia_hw.export import TOP
 from minimaia_hw.parts.repeated import flat_ports
 from minimaia_hw.spec.config import PRESETS
 from minimaia_hw.verilog.writer import with_ports
 from verif.benches.kit import build, launch
 
-from .environment import BATCH, SELECT, VERILOG
-from .on_chip import PRESET
+from .draw import MESH
+from .environment import BATCH, CHIP, SELECT, VERILOG
+from .on_chip import CONFIGS
 
+SMALL_MESH = "3x1"
 _HERE = Path(__file__).parent
 
 
@@ -115,39 +117,32 @@ class Bench(_Suite):
 
 
 class WholeChip(_Suite):
-    """The tests of `verif/chip/` that run in the native harness."""
+    """The tests of `verif/chip/test_<file>.py` that run the configuration `name` in the native harness."""
 
-    _FILES = ("test_watchdog.py", "test_random_programs.py", "test_faults.py", "test_reset.py")
+    def __init__(self, hooks, drawn, name, *files):
+        super().__init__(hooks, drawn)
+        self._name, self._files = name, [_HERE.parent / "chip" / f"test_{file}.py" for file in files]
 
     def __str__(self):
-        return f"chip {PRESET}"
+        return f"chip {self._name}"
 
     def _design(self):
-        return Chip(PRESETS[PRESET])
+        return Chip(CONFIGS[self._name])
 
     @cached_property
     def _source(self):
-        return self._verilog(CHIP, str(self))
+        return self._verilog(TOP, str(self))
 
     def _run(self, ids):
         return map(self._run_one, ids)
 
     def _run_one(self, selected):
-        files = [_HERE.parent / "chip" / name for name in self._FILES]
-        options = [
-            "-p",
-            "verif.mutation.on_chip",
-            "-p",
-            "no:cacheprovider",
-            "-xq",
-            "--tb=line",
-            "-m",
-            "not full",
-        ]
+        options = f"-p {__package__}.on_chip -p no:cacheprovider -xq --tb=line".split()
+        chosen = {SELECT: selected, CHIP: self._name, VERILOG: str(self._source.path / "dut.v")}
         run = subprocess.run(
-            [sys.executable, "-m", "pytest", *options, *files],
+            [sys.executable, "-m", "pytest", *options, "-m", "not full", *self._files],
             cwd=_HERE.parents[1],
-            env=os.environ | {SELECT: selected, VERILOG: str(self._source.path / "dut.v"), "COLUMNS": "300"},
+            env=os.environ | chosen | {"COLUMNS": "300"},
             capture_output=True,
             text=True,
         )
@@ -160,11 +155,12 @@ class WholeChip(_Suite):
 
 
 def routes(hooks, drawn):
-    """A function that gives the suites for a block, cheapest first."""
-    benches, chip = {}, WholeChip(hooks, drawn)
+    """The suites for each block of `drawn`, cheapest first."""
+    benches, lone = {}, [mutant for block, mutants in drawn.items() if block != MESH for mutant in mutants]
+    chip = WholeChip(hooks, lone, "fpga", "watchdog", "random_programs", "faults", "reset")
 
     def bench(name, preset="fpga", **options):
-        suite = Bench(hooks, drawn, name, preset, **options)
+        suite = Bench(hooks, lone, name, preset, **options)
         return benches.setdefault(str(suite), suite)
 
     conversions = [bench("dma_dequantise"), bench("dma_quantise")]
@@ -181,7 +177,7 @@ def routes(hooks, drawn):
             chip,
         ],
         "sync": [bench("sync"), chip],
-        "control": [bench("control_counters"), bench("control"), chip],
+        "control": [*map(bench, ("control_counters", "control", "hub_registers")), chip],
         "noc": [bench("noc_router"), bench("noc_interface"), chip],
         "hub": [bench("hub_registers"), bench("hub_memory"), chip],
         "dma": [bench("dma", inward=True), bench("dma", inward=False), *conversions, chip],
@@ -193,5 +189,6 @@ def routes(hooks, drawn):
             *(bench(name, "tile") for name in ("tensor_decoder", "tensor")),
         ],
         "vector": [*map(bench, ("vector_fma", "vector_alu", "vector")), chip, bench("vector", "tile")],
+        MESH: [WholeChip(hooks, drawn[MESH], SMALL_MESH, "mesh")],
     }
-    return lambda block: table.get(block, [chip])
+    return {block: table.get(block, [chip]) for block in drawn}

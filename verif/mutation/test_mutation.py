@@ -21,22 +21,27 @@ def test_the_tests_catch_the_mutants(capsys):
     command = [sys.executable, "-m", "verif.mutation"]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
+    assert int(run.stdout.split()[1]) >= 100, "too few were drawn"
     with capsys.disabled():
         print(run.stdout[run.stdout.rindex("\nblock ") :])
 
 
 def test_the_draw_follows_the_sizes_of_blocks_and_outlives_an_edit():
-    others = mutants("hub/a.py", 300) + mutants("tile.py", 10)
-    drawn = draw(mutants("dma/a.py", 690) + others, count=100)
-    assert [sum(each.block == block for each in drawn) for block in ("dma", "hub", "top")] == [69, 30, 4]
-    edited = draw(others + mutants("dma/a.py", 700, line=9), count=100)
-    assert len({each.id for each in drawn} - {each.id for each in edited}) <= 3
+    others = {
+        "hub": mutants("hub/a.py", 300),
+        "top": mutants("tile.py", 10),
+        "mesh": mutants("noc/a.py", 100),
+    }
+    drawn = draw({"dma": mutants("dma/a.py", 690)} | others, count=100)
+    assert [len(each) for each in drawn.values()] == [69, 30, 4, 10]
+    edited = draw({"dma": mutants("dma/a.py", 700, line=9)[::-1]} | others, count=100)
+    assert len({each.id for each in drawn["dma"]} - {each.id for each in edited["dma"]}) <= 3
 
 
 @pytest.mark.parametrize(("caught", "met"), [(19, True), (18, False)])
 def test_harmless_mutants_count_neither_way(caught, met):
     verdicts = [SURVIVED] + [CAUGHT] * caught + [EXCUSED] * 50
-    assert report(dict(zip(mutants("dma/a.py", len(verdicts)), verdicts, strict=True))) == met
+    assert report({"dma": dict(zip(mutants("dma/a.py", len(verdicts)), verdicts, strict=True))}) == met
 
 
 def test_every_harmless_mutant_has_a_reason():
