@@ -97,7 +97,10 @@ def ports_of(dut, signature, path=()):
             wire.set(0)
         return wire
 
-    members = dict(signature.members.items())
+    # A port of no bits is not in the Verilog.
+    members = {
+        name: m for name, m in signature.members.items() if m.is_signature or Shape.cast(m.shape).width
+    }
     if getattr(signature, "always_ready", False):
         del members["ready"]
     return SimpleNamespace(**{name: build(m, (*path, name), m.dimensions) for name, m in members.items()})
