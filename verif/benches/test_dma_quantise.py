@@ -96,7 +96,7 @@ async def special_and_short_blocks_match_the_golden_model_under_stalls(dut, name
     unit = Lockstep(bench, Engine.DMA_OUT, 0.2)
     for source in (F32, BF16):
         blocks = corners.mx_blocks(bench.rng, format, 12 if name in OCP else 60)
-        blocks[-4:] = [[0], [1], [1], [1]] * np.exp2(-np.arange(format.block) * 1.4)
+        blocks[-5:] = [[0], [2.0**-130], [1], [1], [1]] * np.exp2(-np.arange(format.block) * 1.4)
         blocks[-2:, bench.rng.integers(format.block)] = np.nan, -np.inf
         await store(unit, blocks.reshape(2, -1), source, format)
         await store(unit, blocks[:4, : bench.random.randrange(1, format.block)].copy(), source, format)
