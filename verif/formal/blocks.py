@@ -36,7 +36,8 @@ def verify(group, blocks):
     for name, block in blocks.items():
         if twin := _narrow_twin(block):
             twin_name, narrow = twin
-            pairs[f"{group}/{name}"] = block, subjects.setdefault(f"narrow_{twin_name}", narrow)
+            pairs[f"{group}/{name}"] = block, narrow
+            subjects[f"narrow_{twin_name}"] = narrow  # Blocks that differ only in width share one proof.
         else:
             subjects[name] = block
     if pairs:
@@ -59,7 +60,7 @@ def _narrow_twin(block):
         case Merge():
             return f"merge_of_{len(block.i)}", Merge(data.StructLayout({"cargo": 1, "tail": 1}), len(block.i))
         case Router():
-            mesh, node = block._mesh, block._node
-            flit = data.StructLayout({"cargo": 1, "nodes": mesh.nodes, "tail": 1})
-            return f"router_{node}_of_{mesh.rows}x{mesh.cols}", Router(flit, mesh, node)
+            mesh, node, targets = block._mesh, block._node, len(block.i[0].p.nodes)
+            flit = data.StructLayout({"cargo": 1, "nodes": targets, "tail": 1})
+            return f"router_{node}_of_{mesh.rows}x{mesh.cols}_to_{targets}", Router(flit, mesh, node)
     return None

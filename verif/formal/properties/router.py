@@ -54,7 +54,9 @@ def xy_routing(rows, cols, node):
 def router(h):
     block, mesh, node = h.block, h.block._mesh, h.block._node
     flit = block.i[0].p.shape()
-    expected = xy_routing(mesh.rows, mesh.cols, node)
+    nameable = (1 << flit["nodes"].width) - 1  # Semaphore messages cannot name memory.
+    routing = xy_routing(mesh.rows, mesh.cols, node).items()
+    expected = {turn: targets & nameable for turn, targets in routing if targets & nameable}
     # The hardware's own tables serve only to find its registers.
     built = {entry: mesh.turns(node, entry) for entry in mesh.routes(node)}
 
@@ -74,7 +76,7 @@ def router(h):
             h.claim(f"{name}_silent", ~o.valid)
             origins = {}
         else:
-            origin, is_open = _output_side(h, way, len(entries))
+            origin, is_open = _output_side(h, way, len(entries), any(to is way for _, to in expected))
             origins = dict(zip(entries, origin, strict=True))
             open_packets.append(is_open)
         if strays := [bit for entry, bit in origins.items() if (entry, way) not in expected]:
@@ -133,7 +135,7 @@ def _input_side(h, entry, ways, sent_name, expected, legal):
     return held
 
 
-def _output_side(h, way, count):
+def _output_side(h, way, count, is_used):
     """Which input the flit on offer is from, and whether the last to leave began a packet.
 
     No port shows the first, so it is read from the arbiter. A wrong answer could only make the claims fail.
@@ -145,7 +147,8 @@ def _output_side(h, way, count):
     h.m.d.comb += locked.eq(Mux(Mux(o.valid, ~o.p.tail, is_open), origin, 0))
     with h.m.If(fires(o)):
         h.m.d.sync += [is_open.eq(~o.p.tail), owner.eq(origin)]
-    h.claim(f"{name}_keeps_packets_whole", origin == owner, when=o.valid & is_open)
+    if is_used:
+        h.claim(f"{name}_keeps_packets_whole", origin == owner, when=o.valid & is_open)
     h.lemma(f"{name}_owner", origin == owner, when=is_open)
     return origin, is_open
 
