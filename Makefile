@@ -48,6 +48,7 @@ bench: .venv/.test ## Every benchmark, checked, for CONFIG. It takes about ten m
 	@mkdir -p build
 	@$(BIN)/minimaia bench all --config "$$CONFIG" -o build/bench.json
 	@$(BIN)/python -m verif.benchmarks.against_cocotb -o build/cocotb.json
+	@$(BIN)/python -m verif.benchmarks.cluster
 
 performance: bench ## The same, and write docs/performance.md from it
 	$(BIN)/python -m verif.benchmarks.page build/bench.json build/cocotb.json

@@ -6,6 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from .hub.axi import Axi, AxiLite
 from .hub.hub import Hub, trace_signature
+from .hub.read_queue import ReadQueue
 from .noc.flits import mesh_of
 from .noc.junction import Junction
 from .noc.mesh import Direction
@@ -67,5 +68,8 @@ class Chip(wiring.Component):
         for one, way, other, back in mesh_of(config).links():
             wiring.connect(m, routers[one].o[way], routers[other].i[back])
             wiring.connect(m, routers[other].o[back], routers[one].i[way])
-        wiring.connect(m, routers[-1].o[Direction.NORTH].requests, hub.link.requests)
+        reads = ReadQueue(config)
+        m.submodules.read_queue = ResetInserter(hub.tiles[-1].reset)(reads)
+        wiring.connect(m, routers[-1].o[Direction.NORTH].requests, reads.i)
+        wiring.connect(m, reads.o, hub.link.requests)
         wiring.connect(m, hub.link.responses, routers[-1].i[Direction.NORTH].responses)

@@ -5,6 +5,7 @@ import pytest
 
 import minimaia as mm
 from minimaia_hw.spec.registers import Tile, tile_address
+from verif.benchmarks import cluster as figures
 from verif.system.support import assert_same_bits, backend_of, poison
 
 ops = mm.ops
@@ -92,32 +93,24 @@ def test_mlp_is_two_linears_and_writes_only_its_result(device, rng, mesh, rows, 
     assert used.bytes_written < y.nbytes + rows * 8 * 32
 
 
-def test_512_cubed_runs_near_the_peak_of_four_tiles_and_reads_its_inputs_once(device, rng):
-    _, used = run(device("cluster", "rtl"), ops.linear, rng.normal(size=(2, 512, 512)))
-    assert 512**3 / 1024 / used.cycles >= 0.94
-    assert used.bytes_read <= 1.15 * 2 * 512 * 512 * 2
+def test_512_cubed_runs_near_the_peak_of_four_tiles_and_reads_its_inputs_once(device):
+    _, share, reads = figures.cube(device("cluster", "rtl"))
+    assert share >= 0.94
+    assert reads <= 1.15
 
 
-def test_one_row_runs_at_memory_speed(device, rng):
-    _, used = run(device("cluster", "rtl"), ops.linear, [rng.normal(size=(n, 576)) for n in (1, 1536)])
-    assert (1537 * 576 * 2 + 1536 * 4) / 32 / used.cycles >= 0.90
+def test_one_row_runs_at_memory_speed(device):
+    assert figures.one_row(device("cluster", "rtl"))[1] >= 0.90
 
 
-def test_mlp_hides_its_exchange(device, rng):
-    arrays = [rng.normal(size=shape) for shape in ((256, 384), (1536, 384), (384, 1536))]
-    y, used = run(device("cluster", "rtl"), lambda *x: ops.mlp(*x, exchange="mx9"), arrays)
-    assert 2 * 256 * 384 * 1536 / 1024 / used.cycles >= 0.90
-    assert used.bytes_written == y.nbytes
+def test_mlp_hides_its_exchange_and_writes_only_its_result(device):
+    _, share, writes = figures.mlp(device("cluster", "rtl"))
+    assert share >= 0.90
+    assert writes == 1
 
 
 def test_all_gather_keeps_each_tile_s_input_link_busy(device):
-    dev, size = device("cluster", "rtl"), 48 << 10
-    program = mm.Program(dev)
-    inputs, outputs = ([program.tile(n).buffer(parts * size // 4) for n in range(4)] for parts in (1, 4))
-    mm.collectives.all_gather(outputs, inputs)
-    before = dev.counters()
-    dev.run(program)
-    assert 3 * size / 32 / (dev.counters() - before).cycles >= 0.90
+    assert figures.all_gather(device("cluster", "rtl"))[1] >= 0.90
 
 
 def test_the_profile_maps_the_traffic_of_the_mesh(device, rng, tmp_path):

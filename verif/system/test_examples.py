@@ -31,6 +31,14 @@ def test_a_fused_kernel_in_under_30_lines(capsys):
     assert len((EXAMPLES / "fused_kernel.py").read_text().splitlines()) < 30
 
 
+@pytest.mark.parametrize("flags", [["--model"], pytest.param([], marks=pytest.mark.full)])
+def test_gathering_beside_reducing(capsys, monkeypatch, flags):
+    monkeypatch.setattr("sys.argv", ["gather_or_reduce.py", *flags])
+    rows = [line.split() for line in output_of("gather_or_reduce.py", capsys).splitlines()[1:]]
+    assert len(rows) == 12
+    assert all((cycles == "-") == bool(flags) and traffic != "0" for *_, cycles, traffic in rows)
+
+
 def test_bert_tiny_on_the_rtl(capsys):
     from huggingface_hub.errors import LocalEntryNotFoundError
 

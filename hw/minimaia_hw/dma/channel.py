@@ -18,7 +18,7 @@ from .steps import Path, address_bits, beat_layout
 from .transposer import Transposer
 from .walker import Walker
 
-_MEMORY_READS_IN_FLIGHT = 64
+MEMORY_READS_IN_FLIGHT = 64
 _SRAM_READS_IN_FLIGHT = 16
 
 
@@ -50,7 +50,7 @@ class DmaChannel(wiring.Component):
         m = Module()
         word_bytes, inward = self._word_bytes, self._inward
         source_bits, destination_bits = address_bits(inward=inward)
-        depth = _MEMORY_READS_IN_FLIGHT if inward else _SRAM_READS_IN_FLIGHT
+        depth = MEMORY_READS_IN_FLIGHT if inward else _SRAM_READS_IN_FLIGHT
         m.submodules.walker = walker = Walker(word_bytes, inward=inward, nodes=self._nodes)
         m.submodules.cutter = cutter = Cutter(word_bytes, inward=inward)
         m.submodules.steps = steps = Skid(cutter.o.payload.shape())

@@ -61,8 +61,10 @@ def _fastest(config: Config, backend: str, shape: Shape) -> Cost:
     return min((probe(config, backend, shape) for _ in range(3)), key=lambda cost: cost.seconds)
 
 
-def _instructions(config: Config) -> tuple[float, str]:
-    def count(side: int) -> tuple[int, int]:
+def instructions_per_cycle(config: Config, m: int = 128, n: int = 128) -> tuple[float, str]:
+    """For a product of m by n by 128, less a small one."""
+
+    def count(*shape: int) -> tuple[int, int]:
         with tempfile.TemporaryDirectory() as directory:
             counts = Path(directory, "counts")
             tool = [
@@ -72,7 +74,7 @@ def _instructions(config: Config) -> tuple[float, str]:
                 "--cache-sim=no",
                 f"--cachegrind-out-file={counts}",
             ]
-            cost = probe(config, "rtl", (side,) * 3, under=tool)
+            cost = probe(config, "rtl", shape, under=tool)
             total = counts.read_text(errors="replace").rpartition("\nsummary:")[2].split()[:1]
         if not total or not total[0].isdecimal():
             raise ToolchainError("valgrind's cachegrind wrote no count of instructions")
@@ -80,9 +82,11 @@ def _instructions(config: Config) -> tuple[float, str]:
 
     # Whatever only a first run does, such as compiling bytecode, must not fall on one side of the difference.
     probe(config, "rtl", (32, 32, 32))
-    instructions, cycles = (large - small for large, small in zip(count(128), count(32), strict=True))
+    instructions, cycles = (
+        large - small for large, small in zip(count(m, n, 128), count(32, 32, 32), strict=True)
+    )
     return instructions / cycles, (
-        f"128^3 less 32^3, Python included: {instructions:,} in {cycles:,} cycles. "
+        f"{m}x{n}x128 less 32^3, Python included: {instructions:,} in {cycles:,} cycles. "
         f"NVDLA takes {baselines.NVDLA_INSTRUCTIONS_PER_CYCLE:,}"
     )
 
@@ -116,7 +120,7 @@ BENCHMARKS = [
         "{:,.0f}",
         60_000,
         True,
-        _instructions,
+        instructions_per_cycle,
         40,
         "valgrind",
     ),

@@ -138,7 +138,7 @@ def _block_elements(config: Config) -> int:
 def _blocks(config: Config, views: list[View]) -> Iterator[list[View]]:
     """Cut views of one shape alike, into matrices that each take a small share of SRAM."""
     elements = _block_elements(config)
-    for matrices in _matrices(views):
+    for matrices in wide_matrices(views):
         height, width = matrices[0].shape
         # DMA transposes in squares of a word's width.
         fewest_rows = min(height, COLUMN_STEP if any(map(is_turned, matrices)) else GROUP_ROWS)
@@ -150,7 +150,8 @@ def _blocks(config: Config, views: list[View]) -> Iterator[list[View]]:
             yield [view.block(row, rows, col, cols) for view in matrices]
 
 
-def _matrices(views: list[View]) -> Iterator[list[View]]:
+def wide_matrices(views: list[View]) -> Iterator[list[View]]:
+    """Views of one shape as matrices with enough rows to fill the vector unit."""
     # MX blocks tie the last axis down.
     for matrices in as_matrices(views, keep_rows=any(view.format.is_mx for view in views)):
         if matrices[0].shape[0] == 1:

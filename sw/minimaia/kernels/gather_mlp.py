@@ -94,6 +94,7 @@ def gathered_layers(
         for tile in team.tiles:
             tile.prepare(activate)
     team.align()
+    team.lead = 0
     workers = [_Worker(tile, layout) for tile in team.tiles]
     inputs, hidden, _ = layout.strips(workers[0].whole.address)
     everyone = range(len(workers))

@@ -32,11 +32,14 @@ def gemm(team: Team, out: View, x: View, w: View, bias: View | None, epilogue: K
     out, x, w, bias = _fold_batch(out, x, w, bias)
     first = (0,) * (len(out.shape) - 2)
     parts = _shares(team, out, x.pick(first), w.pick(first), epilogue)
+    lead, leads = team.lead, []
     with team.side_by_side() as tiles:
         for tile, part in zip(tiles, parts, strict=False):
             *batch, rows, cols = part
             factors = subscript(x, (*batch, rows)), subscript(w, (*batch, cols))
-            _gemm(tile, subscript(out, part), *factors, bias and subscript(bias, part), epilogue)
+            addend = bias and subscript(bias, part)
+            leads.append(_gemm(tile, subscript(out, part), *factors, addend, epilogue, lead))
+    team.lead = min(leads)
 
 
 def _shares(team: Team, out: View, x: View, w: View, epilogue: Kernel | None) -> list[Share]:
@@ -63,7 +66,10 @@ def _shares(team: Team, out: View, x: View, w: View, epilogue: Kernel | None) ->
     return parts
 
 
-def _gemm(tile: Workspace, out: View, x: View, w: View, bias: View | None, epilogue: Kernel | None) -> None:
+def _gemm(
+    tile: Workspace, out: View, x: View, w: View, bias: View | None, epilogue: Kernel | None, lead: int | None
+) -> int:
+    """Takes the lead of the loads over the work before, and returns that over this product."""
     batch = out.shape[:-2]
     first = (0,) * len(batch)
     operands = x.pick(first), w.pick(first)
@@ -71,9 +77,14 @@ def _gemm(tile: Workspace, out: View, x: View, w: View, bias: View | None, epilo
     if all(size == 1 for size in batch):
         tiling = for_short_product(tile.config, tiling, *operands, out.format)
     job = _Product(tile, tiling, epilogue)
+    if lead is not None:
+        job.load_ahead(operands[1], lead)
     for index in product(*map(range, batch)):
         last = all(i == size - 1 for i, size in zip(index, batch, strict=True))
         job.multiply(out.pick(index), x.pick(index), w.pick(index), bias and bias.pick(index), last)
+    config, result = tile.config, out.pick(first)
+    moving = (tiling.traffic + result.nbytes) // config.memory_bytes_per_cycle
+    return max(0, result.size * x.shape[-1] // config.macs_per_cycle - moving)
 
 
 def convolve(
@@ -126,6 +137,17 @@ class _Product:
         self.tile, self.tiling, self.epilogue = tile, tiling, epilogue
         self.slabs = Slabs(tile, self.tiling.budget)
         self.piece = self.tiling.first_piece
+
+    def load_ahead(self, w: View, lead: int) -> None:
+        """Load the first weights before any of x, which may have to wait for the op that is still running."""
+        config, tiling, depth = self.tile.config, self.tiling, w.shape[1]
+        room = min(lead * config.memory_bytes_per_cycle, config.sram_bytes // 4)
+        for start in range(0, depth, tiling.k):
+            source = w.block(0, tiling.n, start, tiling.k)
+            # Where memory sets the pace, a late start costs nothing so long as memory is kept busy.
+            if source.nbytes > room and not (tiling.skinny and tiling.n > tiling.m and start == 0):
+                return
+            room -= self.slabs.load_ahead("w", source)
 
     def multiply(self, out: View, x: View, w: Factor, bias: View | None, last: bool) -> None:
         m, n, (rows, cols), depth = self.tiling.m, self.tiling.n, out.shape, x.shape[1]

@@ -62,6 +62,13 @@ class Slabs:
                 return slab
         return Slab(self._tile, source, piece)
 
+    def load_ahead(self, operand: str, source: Factor) -> int:
+        """Load a slab whole, before its first use. Returns its size."""
+        slab = Slab(self._tile, source, source.shape[1])
+        slab.columns(0, source.shape[1])
+        self.give_back(operand, slab, again=True)
+        return slab.size
+
     def give_back(self, operand: str, slab: Slab, again: bool) -> None:
         if again and slab.size <= self._room:
             self._room -= slab.size

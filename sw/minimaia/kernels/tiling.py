@@ -30,6 +30,8 @@ class Tiling:
     """The bytes of SRAM that slabs may hold between uses."""
     traffic: int
     """About the bytes that it loads."""
+    skinny: bool
+    """Whether memory sets the pace."""
 
     def blocks(self, rows: int, cols: int) -> Iterator[tuple[int, int, bool, bool]]:
         """Each block's row and column, and whether its x and its w will be used again."""
@@ -79,7 +81,7 @@ def choose_tiling(config: Config, x: View, w: View, result: Format) -> Tiling:
     w_traffic, w_panel = _residency(ws, xs, budget)
     x_resident = (x_traffic, rows * x_row) <= (w_traffic, cols * w_row)
     panel, traffic = (x_panel, x_traffic) if x_resident else (w_panel, w_traffic)
-    return Tiling(m, n, k, k if skinny else step, x_resident, panel, budget, traffic)
+    return Tiling(m, n, k, k if skinny else step, x_resident, panel, budget, traffic, skinny)
 
 
 def even(total: int, most: int, multiple: int) -> int:

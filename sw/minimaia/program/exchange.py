@@ -9,6 +9,7 @@ from minimaia_hw.spec.commands import STREAMS, Engine
 from minimaia_hw.spec.errors import ShapeError
 from minimaia_hw.spec.formats import I32
 
+from ..kernels.elementwise import wide_matrices
 from ..lowering.encoding import Work
 from ..vector import Expr
 from ..view import Shape, View, parse_format, round_up
@@ -94,13 +95,18 @@ class Exchange:
 def summation(tile: "Tile", output: Buffer, terms: Sequence[Buffer], partial: Buffer | None) -> Local:
     """Add `terms` from left to right. With more than one command's worth, `partial` holds the sum so far."""
 
+    def add_up(*buffers: Buffer) -> None:
+        for views in wide_matrices([buffer.view for buffer in buffers]) if output.view.size else ():
+            tile.vector(_total, *(Buffer(tile, view) for view in views))
+
     def local(wait: Semaphore, signal: Semaphore) -> None:
         tile.sync("vector", wait=wait)
         rest = list(terms)
         while partial and len(rest) >= STREAMS:
-            tile.vector(_total, partial, *rest[: STREAMS - 1])
+            add_up(partial, *rest[: STREAMS - 1])
             rest[: STREAMS - 1] = [partial]
-        tile.vector(_total, output, *rest, signal=signal)
+        add_up(output, *rest)
+        tile.sync("vector", signal=signal)
 
     return local
 
@@ -118,7 +124,7 @@ def _vector_copy(target: Buffer, source: Buffer) -> Local | None:
     if any(view.format.is_mx or not view.has_dense_rows for view in views):
         return None
     there, here = (Buffer(tile, view) for view in views)
-    return lambda wait, signal: tile.vector(_total, there, here, wait=wait, signal=signal)
+    return summation(tile, there, [here], None)
 
 
 def _as_words(view: View) -> View:

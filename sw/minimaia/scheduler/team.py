@@ -26,6 +26,8 @@ class Team:
     def restart(self) -> None:
         """Take back all buffers and accumulators."""
         self._l2 = Recycler(self.config.l2_bytes)
+        self.lead: int | None = None
+        """About how many cycles before the queued work ends its last load does. `None` if there is none."""
         for tile in self.tiles:
             tile.restart()
 
@@ -52,6 +54,7 @@ class Team:
 
         What several tiles load in the same step into the same buffer is read once, and multicast.
         """
+        self.lead = 0
         if not self.config.is_cluster:
             yield self.tiles
             return
