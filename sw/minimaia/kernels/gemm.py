@@ -18,7 +18,7 @@ from .tiling import MX_BLOCK, NARROWEST, Tiling, choose_tiling
 
 LAST_ROWS = 16
 """The last block leaves in slices of so many rows, so that the vector unit and DMA work side by side."""
-LOADS_HIDDEN = 4
+LOADS_HIDDEN = 8
 """In weighing how to share a product, one in so many cycles of loading counts as not hidden."""
 
 
@@ -45,17 +45,25 @@ def gemm(team: Team, out: View, x: View, w: View, bias: View | None, epilogue: K
 def _shares(team: Team, out: View, x: View, w: View, epilogue: Kernel | None) -> list[Share]:
     """Each tile's part of `out`, whose matrices are products like that of `x` and `w`. Loads the epilogue."""
     config, depth = team.tiles[0].config, x.shape[1]
+    x_row, w_row, bandwidth = (
+        x.format.row_bytes(depth),
+        w.format.row_bytes(depth),
+        team.config.memory_bytes_per_cycle,
+    )
+    compute_bound = x.size * w.shape[0] * bandwidth > (x.nbytes + w.nbytes) * team.config.macs_per_cycle
 
     def cycles(part: Shape) -> float:
         *batch, rows, cols = part
-        sums = (
-            max(rows, config.tensor_cols) * round_up(cols, config.tensor_cols) * depth / config.macs_per_cycle
-        )
+        macs = max(rows, config.tensor_cols) * round_up(cols, config.tensor_cols) * depth
         tiling = choose_tiling(config, x.block(0, rows, 0, depth), w.block(0, cols, 0, depth), out.format)
-        # Tiles share their first loads, but every load after that is a read of memory.
-        once = rows * x.format.row_bytes(depth) + cols * w.format.row_bytes(depth)
-        loads = (once + (tiling.traffic - once) * len(team.tiles)) / config.word_bytes
-        return prod(batch) * (sums + rows * cols / config.vector_lanes + loads / LOADS_HIDDEN)
+        # The tiles in a row or a column of the grid share their loads.
+        down, across = -(-out.shape[-2] // rows), -(-out.shape[-1] // cols)
+        loads = tiling.traffic * max(down, across) / config.word_bytes
+        each = macs / config.macs_per_cycle + rows * cols / config.vector_lanes + loads / LOADS_HIDDEN
+        # If the first block waits for memory, the second does too, with the first one's store as well.
+        late = (down * tiling.m * x_row + across * tiling.n * w_row) / bandwidth
+        late -= tiling.m * tiling.n * depth / config.macs_per_cycle
+        return prod(batch) * each + 2 * max(late, 0) * compute_bound
 
     multiples = (*[1] * (len(out.shape) - 1), max(NARROWEST, out.format.block))
     parts = shares(out.shape, len(team.tiles), multiples, cycles)
@@ -136,7 +144,8 @@ class _Product:
     def __init__(self, tile: Workspace, tiling: Tiling, epilogue: Kernel | None) -> None:
         self.tile, self.tiling, self.epilogue = tile, tiling, epilogue
         self.slabs = Slabs(tile, self.tiling.budget)
-        self.piece = self.tiling.first_piece
+        # The hub's requests for short rows would take the place of its multicasts on its link.
+        self.piece = self.tiling.first_piece * (2 if tile.in_cluster else 1)
 
     def load_ahead(self, w: View, lead: int) -> None:
         """Load the first weights before any of x, which may have to wait for the op that is still running."""

@@ -5,11 +5,11 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
 
-from ..allocator import Recycler
 from ..lowering import dma
 from ..vector import Kernel
-from ..view import View, round_up
+from ..view import View
 from .ordering import Ordering
+from .staging import Staging
 from .workspace import Step, Workspace
 
 SHORTEST_MULTICAST = 2048
@@ -25,7 +25,7 @@ class Team:
 
     def restart(self) -> None:
         """Take back all buffers and accumulators."""
-        self._l2 = Recycler(self.config.l2_bytes)
+        self._l2 = Staging(self.config.l2_bytes, self.config.word_bytes)
         self.lead: int | None = None
         """About how many cycles before the queued work ends its last load does. `None` if there is none."""
         for tile in self.tiles:
@@ -47,6 +47,7 @@ class Team:
     def settle(self) -> None:
         """Between two calls, no two tiles write the same far byte, and none reads what another writes."""
         self._ordering.settle()
+        self._l2.forget()
 
     @contextmanager
     def side_by_side(self) -> Iterator[Sequence[Workspace]]:
@@ -82,19 +83,18 @@ class Team:
 
     def multicast(self, buffer: View, source: View, nodes: Sequence[int]) -> None:
         """Load `source` into the same `buffer` of several tiles. The hub reads it, once, if L2 has room."""
-        (low, high), word, hub = buffer.span(), self.config.word_bytes, self.config.tiles
-        # The copy in L2 lies as the buffer does, so that it leaves as whole words.
-        low -= low % word
-        address = self._l2.allocate(round_up(high - low, word))
-        if address is None:
-            for node in nodes:
-                self.tiles[node].load(buffer, source)
-            return
-        copy = buffer.at(address + buffer.address - low)
-        self._ordering.issue(hub, dma.load(copy, source), source)
-        self._ordering.issue(hub, dma.store(buffer, copy), buffer, nodes)
+        hub, parts = self.config.tiles, self._l2.find(source, buffer)
+        if not parts:
+            copy = self._l2.add(source, buffer)
+            if copy is None:
+                for node in nodes:
+                    self.tiles[node].load(buffer, source)
+                return
+            self._ordering.issue(hub, dma.load(copy, source), source)
+            parts = [(buffer, copy)]
+        for part, copy in parts:
+            self._ordering.issue(hub, dma.store(part, copy), part, nodes)
         self._ordering.settle_sram()
-        self._l2.release(address)
 
     @staticmethod
     def _shareable(step: Step) -> Hashable:

@@ -33,6 +33,7 @@ class Workspace:
         share = max(1, whole.memory_bytes_per_cycle // whole.tiles)
         self.config = replace(whole, mesh_rows=1, mesh_cols=1, memory_bytes_per_cycle=share)
         """This tile alone, with its share of memory's bandwidth."""
+        self.in_cluster = whole.is_cluster
         self.held: list[Step] | None = None
         """Where commands go instead of their queues, until the other tiles have theirs."""
         self._ordering, self._tile, self._find_code = ordering, tile, find_code
