@@ -96,7 +96,9 @@ def summation(tile: "Tile", output: Buffer, terms: Sequence[Buffer], partial: Bu
     """Add `terms` from left to right. With more than one command's worth, `partial` holds the sum so far."""
 
     def add_up(*buffers: Buffer) -> None:
-        for views in wide_matrices([buffer.view for buffer in buffers]) if output.view.size else ():
+        given = [buffer.view for buffer in buffers]
+        # A single column would be joined into a row with gaps, which the vector unit cannot take.
+        for views in wide_matrices(given) if output.view.size and output.shape[-1:] != (1,) else [given]:
             tile.vector(_total, *(Buffer(tile, view) for view in views))
 
     def local(wait: Semaphore, signal: Semaphore) -> None:

@@ -39,7 +39,7 @@ class Staging:
         return copy
 
     def find(self, source: View, buffer: View) -> list[tuple[View, View]]:
-        """Parts of `buffer`, each with the copy that it takes, if copies side by side hold all of `source`."""
+        """Parts of `buffer`, each with its copy, if copies side by side hold all of `source`."""
         if len(source.shape) != 2 or source.format is not buffer.format:
             return []
         (rows, cols), parts, col = source.shape, [], 0
