@@ -62,6 +62,7 @@ def test_integers_and_booleans():
         ids[0] += 2**33
         best = x.argmax(1)
         best[1] = 2**35
+        ids[1] = x.new_full([3], 2**40 + 1, dtype=torch.int64)
         return ids.cumsum(1), keep, torch.where(keep, x, 0), x * keep, best, (x * 1e12).long(), x.bool()
 
     both(job)
@@ -88,6 +89,13 @@ def test_tensors_print_copy_save_and_change_type():
     assert (x + 0).tolist() == [1, 2, 4, 6] and twin.tolist() == [0, 2, 4, 6]
     assert (torch.load(io.BytesIO(file.getvalue())) + 1).tolist() == [1, 3, 5, 7]
     assert x.resize_(6)[:4].tolist() == [1, 2, 4, 6]
+
+
+def test_inference_mode_and_unsigned_integers():
+    x, large = torch.ones(2, 4, device="minimaia"), torch.tensor([2**32 - 256], dtype=torch.uint32)
+    with torch.inference_mode():
+        y = torch.nn.functional.layer_norm(x, [4], x[0], x[1]) + large.to("minimaia").float()
+    assert (y - 2**32).tolist() == [[-256] * 4] * 2
 
 
 def test_bad_operands_raise_as_in_pytorch():

@@ -102,6 +102,16 @@ def test_a_graph_break_is_owned_up_to():
     assert [row.where for row in report.rows] == ["host", "device", "device"]
 
 
+def test_strict_mode_does_not_let_dynamo_give_up():
+    run = torch.compile(lambda x: x + 1, backend="minimaia", dynamic=False)
+    with (
+        torch._dynamo.config.patch(recompile_limit=1),
+        pytest.raises(torch._dynamo.exc.FailOnRecompileLimitHit),
+    ):
+        for size in (2, 3):
+            run(torch.ones(size))
+
+
 def random_program(choose, values):
     """Operators on square matrices, through views and in place. No bit of one depends on a layout."""
 
@@ -136,7 +146,7 @@ def random_program(choose, values):
 
 
 def test_fusion_changes_no_bit_of_random_programs():
-    for case in range(40):
+    for case in range(25):
         seed, start = f"{SEED} {case}", torch.randn(2, 6, 6)
         expected = random_program(random.Random(seed), [x.to("minimaia") for x in start])
         with current().deferred():

@@ -1,5 +1,8 @@
 """Unedited Hugging Face models, in strict mode."""
 
+import runpy
+from pathlib import Path
+
 import pytest
 import torch
 import transformers as hf
@@ -46,3 +49,9 @@ def test_generate_of_transformers(options, dev, recwarn):
         result = model.to("minimaia").generate(inputs["input_ids"][:1].to("minimaia"), **options)
     assert result.device.type == "minimaia" and result.tolist() == expected.tolist()
     assert model.lm_head.weight is model.model.embed_tokens.weight
+
+
+def test_the_example(capsys):
+    pretrained(hf.AutoModel, BERT_TINY)
+    runpy.run_path(str(Path(__file__).parents[2] / "sw" / "examples" / "pytorch_model.py"))
+    assert "encoder.layer.1.output.dense" in capsys.readouterr().out

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 
-from .buffers import FLOATS, Buffer, flat
+from .buffers import FLOATS, INTEGERS, Buffer, flat
 from .schemas import call, mapped, tensors_in, written_arguments
 from .session import current
 from .storages import cell_of, is_tracked, tensor_of, value_of
@@ -79,9 +79,7 @@ def copies_on_device(target: torch.Tensor, source: torch.Tensor) -> bool:
     """Otherwise the copy is a transfer, which may convert the type as `Device.tensor` does."""
     if not (is_tracked(target) and is_tracked(source)) or target.dtype not in (*FLOATS, torch.bool):
         return False
-    if target.dtype is torch.bool:
-        return source.dtype in FLOATS
-    return source.dtype in FLOATS or not has_floats(source)
+    return source.dtype in FLOATS or (source.dtype in INTEGERS and target.dtype is not torch.bool)
 
 
 def _adopted(result: torch.Tensor, device: torch.device) -> torch.Tensor:

@@ -47,7 +47,8 @@ class Session:
 
     @property
     def names_layers(self) -> bool:
-        return self.ledger is not None or self.formats.by_layer
+        profiled = self.chosen_device is not None and self.chosen_device.runtime.driver.observer is not None
+        return profiled or self.ledger is not None or self.formats.by_layer
 
     @contextmanager
     def deferred(self) -> Iterator[None]:

@@ -1,7 +1,9 @@
 """The `with` blocks that choose a device and report on it."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+
+import torch
 
 from minimaia_hw.spec.errors import ConfigError, Error
 
@@ -29,7 +31,9 @@ def use(device: Device | None = None, *, weights: Weights = None, strict: bool =
         session.ledger = outer.ledger
     sessions.append(session)
     try:
-        yield
+        # Past its limit of compilations, Dynamo would leave a function to the CPU.
+        with torch._dynamo.config.patch(fail_on_recompile_limit_hit=True) if strict else nullcontext():
+            yield
         # The device may be closed next, and its tensors should outlive it.
         if device is not None and not device.runtime.driver.closed:
             with suppress(Error):

@@ -13,7 +13,8 @@ from torch._ops import OpOverload
 
 from ... import vector as v
 from ...vector import Expr
-from ..session import current
+from ..host import contents
+from ..session import UnsupportedError, current
 from ..steps import Function, Map, same
 from ..values import Value
 
@@ -67,6 +68,7 @@ def along_rows(
 
 
 def copy(out: Value, source: Value) -> Value:
+    check_floating(out)
     if not source.dtype.is_floating_point:
         return elementwise(out, same, source)
     current().queue(Map(out, [source.expand(out.shape)], same, out.shape))
@@ -74,7 +76,18 @@ def copy(out: Value, source: Value) -> Value:
 
 
 def fill(out: Value, number: Operand) -> Value:
-    return elementwise(out, same, number)
+    if out.dtype.is_floating_point:
+        return elementwise(out, same, number)
+    assert out.is_whole
+    current().note("host")
+    out.buffer.on_host().fill_(contents(number) if isinstance(number, Value) else number)
+    return out
+
+
+def check_floating(out: Value) -> None:
+    """A function works in floats, which cannot hold every integer."""
+    if not out.dtype.is_floating_point:
+        raise UnsupportedError("it gives integers from floats")
 
 
 def reshaped(x: Value, shape: Sequence[int]) -> Value:

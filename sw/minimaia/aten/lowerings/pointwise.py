@@ -15,7 +15,7 @@ from ...vector.functions import erf, expm1, log1p
 from ..session import UnsupportedError
 from ..steps import Function
 from ..values import Value
-from .building import Operand, constant, elementwise, lowers
+from .building import Operand, check_floating, constant, elementwise, lowers
 
 _WHOLE_FROM = 2.0**23
 """Every float from here on is a whole number."""
@@ -41,17 +41,13 @@ _FUNCTIONS: dict[str, Function] = {
     "ceil": lambda x: -_floor(-x),
     "cos": v.cos,
     "div.Tensor div.Scalar": operator.truediv,
-    "eq.Tensor eq.Scalar": operator.eq,
     "erf": erf,
     "exp": v.exp,
     "exp2": v.exp2,
     "expm1": expm1,
     "floor": _floor,
-    "ge.Tensor ge.Scalar": operator.ge,
-    "gt.Tensor gt.Scalar": operator.gt,
     "isinf": lambda x: abs(x) == math.inf,
     "isnan": lambda x: x != x,
-    "le.Tensor le.Scalar": operator.le,
     "log": v.log,
     "log10": lambda x: v.log(x) * math.log10(math.e),
     "log1p": log1p,
@@ -59,12 +55,9 @@ _FUNCTIONS: dict[str, Function] = {
     "logical_and": lambda a, b: (a != 0) & (b != 0),
     "logical_not": lambda x: x == 0,
     "logical_or": lambda a, b: (a != 0) | (b != 0),
-    "lt.Tensor lt.Scalar": operator.lt,
-    "masked_fill.Scalar masked_fill.Tensor": lambda x, mask, value: v.where(mask, value, x),
     "maximum clamp_min clamp_min.Tensor": v.maximum,
     "minimum clamp_max clamp_max.Tensor": v.minimum,
     "mul.Tensor mul.Scalar": operator.mul,
-    "ne.Tensor ne.Scalar": operator.ne,
     "neg": operator.neg,
     "pow.Tensor_Tensor pow.Scalar": _power,
     "reciprocal": lambda x: 1 / x,
@@ -94,7 +87,9 @@ def _compare(function: Function, out: Value, a: Operand, b: Operand) -> None:
 
 
 for _names, _function in _FUNCTIONS.items():
-    lowers(_names)(partial(_compare if _names[:3] in "eq. ne. lt. le. gt. ge." else _apply, _function))
+    lowers(_names)(partial(_apply, _function))
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    lowers(f"{_name}.Tensor {_name}.Scalar")(partial(_compare, getattr(operator, _name)))
 
 
 @lowers("add.Tensor add.Scalar")
@@ -110,6 +105,12 @@ def sub(out: Value, a: Operand, b: Operand, alpha: float = 1) -> None:
 @lowers("rsub.Tensor rsub.Scalar")
 def rsub(out: Value, a: Operand, b: Operand, alpha: float = 1) -> None:
     add(out, b, a, -alpha)
+
+
+@lowers("masked_fill.Scalar masked_fill.Tensor")
+def masked_fill(out: Value, x: Value, mask: Value, value: Operand) -> None:
+    check_floating(out)
+    elementwise(out, v.where, mask, value, x)
 
 
 @lowers("gelu")

@@ -8,10 +8,9 @@ from typing import Any
 from ... import vector as v
 from ...vector import Expr
 from ...vector.functions import reciprocal
-from ..session import UnsupportedError
 from ..steps import Function
 from ..values import Value
-from .building import along_rows, fill, lowers, reshaped, writing
+from .building import along_rows, check_floating, fill, lowers, reshaped, writing
 
 Axes = int | Sequence[int] | None
 Reduction = Callable[[Expr, int], Expr]
@@ -27,8 +26,8 @@ def as_rows(x: Value, dim: Axes) -> Value:
 
 
 def reduce(out: Value, function: Reduction, x: Value, dim: Axes, empty: float = math.nan) -> None:
-    if not out.dtype.is_floating_point and function not in (_argmax, _argmin):
-        raise UnsupportedError("it gives integers from floats")
+    if function not in (_argmax, _argmin):
+        check_floating(out)
     rows = as_rows(x, dim)
     *lead, count = rows.shape
     if count == 0:
