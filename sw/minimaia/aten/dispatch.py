@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 
-from .buffers import FLOATS, INTEGERS, Buffer
-from .host import CPU, contents, copies_on_device, has_floats, read, run_on_host, writable
+from .assignment import TOO_LARGE, assign, fits, hand_over
+from .buffers import FLOATS, INTEGERS
+from .host import CPU, has_floats, read, run_on_host
 from .lowerings import LOWERINGS, decompositions
-from .lowerings.building import copy, elementwise
 from .schemas import Layout, call, functional, layouts, mapped, name_of, tensors_in, written_arguments
 from .session import UnsupportedError, current
-from .storages import DEVICE, cell_of, is_tracked, tensor_of, value_of
+from .storages import DEVICE, is_tracked, tensor_of, value_of
 from .values import Value
 
 aten = torch.ops.aten
@@ -69,38 +69,6 @@ def _dispatch(op: OpOverload, args: Any, kwargs: Any, scope: Scope) -> Any:
     return run_on_host(op, args, kwargs, device, reason)
 
 
-def assign(target: torch.Tensor, source: torch.Tensor | float) -> torch.Tensor:
-    """`target.copy_(source)`, wherever the two are."""
-    session = current()
-    source = torch.as_tensor(source, device=CPU) if not isinstance(source, torch.Tensor) else source
-    if torch.broadcast_shapes(target.shape, source.shape) != target.shape:
-        raise RuntimeError(f"shape {list(source.shape)} cannot be written to shape {list(target.shape)}")
-    axes = zip(target.shape, target.stride(), strict=True)
-    if target.numel() and any(size > 1 and stride == 0 for size, stride in axes):
-        raise RuntimeError("more than one element of the written-to tensor refers to one memory location")
-    if not copies_on_device(target, source):
-        session.note("transfer" if has_floats((target, source)) or target.device != source.device else "host")
-        data = read(source)
-        writable(target, overwritten=True).copy_(data)
-        return target
-
-    out, value = value_of(target), value_of(source)
-    if not _fits(value):
-        session.fall_back(_TOO_LARGE)
-        writable(target, overwritten=True).copy_(read(source))
-        return target
-    if out.is_whole:
-        out = Value(Buffer(out.dtype, out.size), out.shape, out.strides)
-    elif out.buffer is value.buffer:
-        value = copy(Value.new(value.shape, value.dtype), value)
-    if out.dtype is torch.bool:
-        elementwise(out, lambda x: x != 0, value)
-    else:
-        copy(out, value)
-    cell_of(target).hold(out.buffer)
-    return target
-
-
 def _write(op: OpOverload, pure: OpOverload, args: Any, kwargs: Any, scope: Scope) -> Any:
     """An in-place or `out=` variant. Fusion lets the operator write straight to the target."""
     names = [name for place, name in written_arguments(op) if place >= len(args)]
@@ -116,11 +84,7 @@ def _write(op: OpOverload, pure: OpOverload, args: Any, kwargs: Any, scope: Scop
             raise RuntimeError(f"result type {result.dtype} can't be cast to the output type {target.dtype}")
         if names and target.shape != result.shape:
             target.resize_(result.shape)
-        old, new = (value_of(x) if is_tracked(x) else None for x in (target, result))
-        if old and new and old.is_whole and new.is_whole and _layout(old) == _layout(new):
-            cell_of(target).hold(new.buffer)
-        else:
-            assign(target, result)
+        hand_over(target, result)
     return targets[0] if len(targets) == 1 else tuple(targets)
 
 
@@ -163,10 +127,6 @@ def _decompose(op: OpOverload, function: Callable[..., Any], args: Any, kwargs: 
     return type(wanted)(map(conformed, results, wanted))
 
 
-def _layout(value: Value) -> Layout:
-    return Layout(value.shape, value.strides, value.dtype)
-
-
 def _new(layout: Layout) -> Value:
     dense = Value.new(layout.shape, layout.dtype)
     value = Value(dense.buffer, layout.shape, layout.strides)
@@ -179,23 +139,13 @@ def _operand(tensor: torch.Tensor) -> Value:
         value = Value.of_host(data.float() if data.dtype is torch.float64 else data.clone())
     else:
         value = value_of(tensor)
-    if not _fits(value):
-        raise _TypeError(_TOO_LARGE)
+    if not fits(value):
+        raise _TypeError(TOO_LARGE)
     return value
-
-
-_TOO_LARGE = "an operand holds an integer beyond the device's 32 bits"
 
 
 class _TypeError(UnsupportedError):
     """No decomposition would help."""
-
-
-def _fits(value: Value) -> bool:
-    if value.dtype is not torch.int64 or value.buffer.host is None or not value.size:
-        return True
-    low, high = torch.aminmax(contents(value))
-    return int(low) >= -(2**31) and int(high) < 2**31
 
 
 def _check_types(args: Any, kwargs: Any) -> None:

@@ -74,14 +74,14 @@ class Map(Step):
     def run(self, out: Tensor, operands: list[Tensor]) -> None:
         views = [operand.view for operand in operands]
         plan = None if self.is_copy else self.plan()
-        with scheduled(self.row.name, operands, out) as tile:
+        with scheduled(self.row.name, operands, out) as team:
             if plan is None:
-                convert(tile, out.view, views[0])
+                convert(team, out.view, views[0])
             elif self.by_rows:
-                map_rows(tile, plan, self.shape, [out.view], views)
+                map_rows(team, plan, self.shape, [out.view], views)
             else:
                 (only,) = plan.passes
-                map_elements(tile, only.kernel, [out.view], [views[number] for number in only.reads])
+                map_elements(team, only.kernel, [out.view], [views[number] for number in only.reads])
 
 
 @dataclass(eq=False)
@@ -109,8 +109,8 @@ class Product(Step):
 
     def run(self, out: Tensor, operands: list[Tensor]) -> None:
         x, w, *rest = (operand.view for operand in operands)
-        with scheduled(self.row.name, operands, out) as tile:
-            gemm(tile, out.view, x, w, rest[0] if rest else None, self._epilogue())
+        with scheduled(self.row.name, operands, out) as team:
+            gemm(team, out.view, x, w, rest[0] if rest else None, self._epilogue())
 
     def _epilogue(self) -> Kernel | None:
         return (
@@ -130,8 +130,8 @@ class Convolution(Product):
 
     def run(self, out: Tensor, operands: list[Tensor]) -> None:
         windows, w, *rest = (operand.view for operand in operands)
-        with scheduled(self.row.name, operands, out) as tile:
-            convolve(tile, out.view, windows, w, rest[0].pick((0,)) if rest else None, self._epilogue())
+        with scheduled(self.row.name, operands, out) as team:
+            convolve(team, out.view, windows, w, rest[0].pick((0,)) if rest else None, self._epilogue())
 
     def operand(self, runtime: Runtime, index: int) -> Tensor:
         if index == 1 and self.weights:
@@ -151,8 +151,8 @@ class Attention(Step):
 
     def run(self, out: Tensor, operands: list[Tensor]) -> None:
         q, k, v, *masks = (operand.view for operand in operands)
-        with scheduled(self.row.name, operands, out) as tile:
-            attend(tile, out.view, q, k, v, masks[0] if masks else None, self.causal, self.scale)
+        with scheduled(self.row.name, operands, out) as team:
+            attend(team, out.view, q, k, v, masks[0] if masks else None, self.causal, self.scale)
 
 
 @dataclass(eq=False)
@@ -165,8 +165,8 @@ class Gather(Step):
         return converted(runtime, self.inputs[index], self.weights if index == 0 else None)
 
     def run(self, out: Tensor, operands: list[Tensor]) -> None:
-        with scheduled(self.row.name, operands, out) as tile:
-            gather(tile, out.view, operands[0].view, operands[1].view)
+        with scheduled(self.row.name, operands, out) as team:
+            gather(team, out.view, operands[0].view, operands[1].view)
 
 
 def _plan(function: Function, kinds: list[str], result: Format) -> Plan:

@@ -9,7 +9,8 @@ import torch
 from torch._ops import OpOverload
 from torch.utils import backend_registration
 
-from ..aten.dispatch import assign, dispatch, lower_whole
+from ..aten.assignment import assign
+from ..aten.dispatch import dispatch, lower_whole
 from ..aten.host import read, writable
 from ..aten.lowerings import LOWERINGS, WHOLE
 from ..aten.schemas import functional, tensors_in
