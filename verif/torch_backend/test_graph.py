@@ -50,10 +50,30 @@ def test_a_chain_writes_only_its_result(strict):
     def norm(x):
         return layer.bias * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6))
 
-    for chain in (lambda x: functional.gelu(layer(x)) * 2, lambda x: (x * x + 1).sqrt().t().tanh(), norm):
+    for chain in (
+        lambda x: functional.gelu(layer(x) + x) * layer.bias,
+        lambda x: (x * x + 1).sqrt().t().tanh(),
+        norm,
+    ):
         before = strict.counters()
         torch.testing.assert_close(compiled(chain)(x), chain(x), rtol=0.02, atol=0.02)
         assert (strict.counters() - before).bytes_written == x.nbytes
+
+
+@pytest.mark.parametrize("config", ["fpga", "cluster"])
+def test_fused_products_give_the_same_bits_on_other_presets(config):
+    layer, filters = torch.nn.Linear(70, 130), torch.nn.Conv2d(5, 40, 3, padding=1)
+    x, residual, image, skip = map(torch.randn, [(2, 50, 70), (2, 50, 130), (2, 5, 9, 11), (2, 40, 9, 11)])
+
+    @compiled
+    def run():
+        return layer(x) * x[..., :1] + residual, (filters(image) * filters.bias[:, None, None] + skip).relu()
+
+    with torch.no_grad():
+        expected = run()
+        with mm.Device(config, "model") as other, mm.torch.use(other, strict=True):
+            assert all(map(torch.equal, run(), expected))
+    assert (expected[0] - layer(x) * x[..., :1] - residual).abs().max() < 0.1
 
 
 def test_inputs_are_written_and_results_alias_them():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from minimaia_hw.spec.formats import BF16, F32, I32, Format
 
@@ -14,7 +15,7 @@ from ..lowering.functions import kind_of, plan_for
 from ..ops.checks import scheduled
 from ..runtime import Runtime
 from ..tensor import Tensor
-from ..vector import Expr, Kernel
+from ..vector import Expr
 from ..vector.passes import Plan
 from ..view import Shape
 from .report import Row
@@ -92,6 +93,7 @@ class Product(Step):
     """What w is converted to, if it is a parameter."""
     function: Function = same
     depth: int = 1
+    _kernel: ClassVar[Callable[..., None]] = staticmethod(gemm)
 
     def rounds(self, index: int) -> bool:
         return index < 2
@@ -102,20 +104,18 @@ class Product(Step):
 
     def takes(self, operands: Sequence[Value]) -> bool:
         """Whether the kernel can give its epilogue these, beside the sums."""
-        return len(operands) <= 1
+        matrices = [x for x in operands if all(x.expand(x.shape).strides[-2:])]
+        return len(matrices) <= 1
 
     def operand(self, runtime: Runtime, index: int) -> Tensor:
         return converted(runtime, self.inputs[index], self.weights if index == 1 else None)
 
     def run(self, out: Tensor, operands: list[Tensor]) -> None:
         x, w, *rest = (operand.view for operand in operands)
+        as_summed = self.function is same and out.view.format is F32
+        epilogue = None if as_summed else self.plan().passes[0].kernel
         with scheduled(self.row.name, operands, out) as team:
-            gemm(team, out.view, x, w, rest[0] if rest else None, self._epilogue())
-
-    def _epilogue(self) -> Kernel | None:
-        return (
-            None if self.function is same and self.out.buffer.format is F32 else self.plan().passes[0].kernel
-        )
+            type(self)._kernel(team, out.view, x, w, rest[0] if rest else None, epilogue, *rest[1:])
 
 
 @dataclass(eq=False)
@@ -125,13 +125,7 @@ class Convolution(Product):
     A parameter comes as w[N, R, S, C].
     """
 
-    def takes(self, operands: Sequence[Value]) -> bool:
-        return super().takes(operands) and all(x.shape[0] == 1 or x.strides[0] == 0 for x in operands)
-
-    def run(self, out: Tensor, operands: list[Tensor]) -> None:
-        windows, w, *rest = (operand.view for operand in operands)
-        with scheduled(self.row.name, operands, out) as team:
-            convolve(team, out.view, windows, w, rest[0].pick((0,)) if rest else None, self._epilogue())
+    _kernel = staticmethod(convolve)
 
     def operand(self, runtime: Runtime, index: int) -> Tensor:
         if index == 1 and self.weights:

@@ -22,14 +22,17 @@ LOADS_HIDDEN = 8
 """In weighing how to share a product, one in so many cycles of loading counts as not hidden."""
 
 
-def gemm(team: Team, out: View, x: View, w: View, bias: View | None, epilogue: Kernel | None) -> None:
-    """out[..., M, N] = epilogue(x[..., M, K] times the transpose of w[..., N, K], bias).
+def gemm(
+    team: Team, out: View, x: View, w: View, bias: View | None, epilogue: Kernel | None, *more: View
+) -> None:
+    """out[..., M, N] = epilogue(x[..., M, K] times the transpose of w[..., N, K], bias, *more).
 
-    The leading axes of x and w, and all of the bias, broadcast. Without an epilogue, DMA stores the sums.
+    The leading axes of x and w, and all of the rest, broadcast. Without an epilogue, DMA stores the sums.
+    SRAM has room for one of the rest to vary along both M and N.
     """
     if out.size == 0:
         return
-    out, x, w, bias = _fold_batch(out, x, w, bias)
+    out, x, w, rest = _fold_batch(out, x, w, [bias, *more] if bias else [])
     first = (0,) * (len(out.shape) - 2)
     parts = _shares(team, out, x.pick(first), w.pick(first), epilogue)
     lead, leads = team.lead, []
@@ -37,8 +40,8 @@ def gemm(team: Team, out: View, x: View, w: View, bias: View | None, epilogue: K
         for tile, part in zip(tiles, parts, strict=False):
             *batch, rows, cols = part
             factors = subscript(x, (*batch, rows)), subscript(w, (*batch, cols))
-            addend = bias and subscript(bias, part)
-            leads.append(_gemm(tile, subscript(out, part), *factors, addend, epilogue, lead))
+            own = [subscript(view, part) for view in rest]
+            leads.append(_gemm(tile, subscript(out, part), *factors, own, epilogue, lead))
     team.lead = min(leads)
 
 
@@ -75,7 +78,7 @@ def _shares(team: Team, out: View, x: View, w: View, epilogue: Kernel | None) ->
 
 
 def _gemm(
-    tile: Workspace, out: View, x: View, w: View, bias: View | None, epilogue: Kernel | None, lead: int | None
+    tile: Workspace, out: View, x: View, w: View, rest: list[View], epilogue: Kernel | None, lead: int | None
 ) -> int:
     """Takes the lead of the loads over the work before, and returns that over this product."""
     batch = out.shape[:-2]
@@ -89,21 +92,22 @@ def _gemm(
         job.load_ahead(operands[1], lead)
     for index in product(*map(range, batch)):
         last = all(i == size - 1 for i, size in zip(index, batch, strict=True))
-        job.multiply(out.pick(index), x.pick(index), w.pick(index), bias and bias.pick(index), last)
+        job.multiply(out.pick(index), x.pick(index), w.pick(index), [view.pick(index) for view in rest], last)
     config, result = tile.config, out.pick(first)
     moving = (tiling.traffic + result.nbytes) // config.memory_bytes_per_cycle
     return max(0, result.size * x.shape[-1] // config.macs_per_cycle - moving)
 
 
 def convolve(
-    team: Team, out: View, windows: View, w: View, bias: View | None, epilogue: Kernel | None
+    team: Team, out: View, windows: View, w: View, bias: View | None, epilogue: Kernel | None, *more: View
 ) -> None:
-    """out[batch, N, pixels] = epilogue(w[N, K] times each of an image's `Patches`, bias[N, 1])."""
+    """out[batch, N, pixels] = epilogue(w[N, K] times each of an image's `Patches`, bias, *more)."""
     if out.size == 0:
         return
     depth = w.shape[1]
     columns = View.dense(0, (out.shape[2], depth), windows.format)
     parts = _shares(team, out, w, columns, epilogue)
+    rest = [view.broadcast(out.shape) for view in ([bias, *more] if bias else [])]
     with team.side_by_side() as tiles:
         for tile, (batch, rows, cols) in zip(tiles, parts, strict=False):
             images, pixels, filters = (
@@ -111,22 +115,20 @@ def convolve(
                 range(out.shape[2])[cols],
                 subscript(w, rows),
             )
-            addend = bias and subscript(bias.broadcast(out.shape[1:]), (rows, cols))
             job = _Product(
                 tile, choose_tiling(tile.config, filters, subscript(columns, cols), out.format), epilogue
             )
             for image in images:
                 patches = Patches.of(windows.pick((image,))).block(pixels.start, len(pixels), 0, depth)
-                job.multiply(
-                    subscript(out, (image, rows, cols)), filters, patches, addend, image == images[-1]
-                )
+                target, *own = (subscript(view, (image, rows, cols)) for view in (out, *rest))
+                job.multiply(target, filters, patches, own, image == images[-1])
 
 
-def _fold_batch(out: View, x: View, w: View, bias: View | None) -> tuple[View, View, View, View | None]:
+def _fold_batch(out: View, x: View, w: View, rest: list[View]) -> tuple[View, View, View, list[View]]:
     """Broadcast, and turn as much of the batch as shares one w into more rows of x."""
     batch = out.shape[:-2]
     w = w.broadcast(batch + w.shape[-2:])
-    views = [out, x.broadcast(batch + x.shape[-2:]), *([bias.broadcast(out.shape)] if bias else [])]
+    views = [out, x.broadcast(batch + x.shape[-2:]), *(view.broadcast(out.shape) for view in rest)]
     shape, (w_strides, *strides) = merge_axes(
         out.shape[:-1], [(*w.strides[:-2], 0), *(view.strides[:-1] for view in views)]
     )
@@ -137,7 +139,7 @@ def _fold_batch(out: View, x: View, w: View, bias: View | None) -> tuple[View, V
         for view, steps in zip(views, strides, strict=True)
     )
     w = View(w.address, shape[:-1] + w.shape[-2:], w_strides[:-1] + w.strides[-2:], w.format)
-    return out, x, w, rest[0] if rest else None
+    return out, x, w, rest
 
 
 class _Product:
@@ -158,28 +160,28 @@ class _Product:
                 return
             room -= self.slabs.load_ahead("w", source)
 
-    def multiply(self, out: View, x: View, w: Factor, bias: View | None, last: bool) -> None:
+    def multiply(self, out: View, x: View, w: Factor, rest: list[View], last: bool) -> None:
         m, n, (rows, cols), depth = self.tiling.m, self.tiling.n, out.shape, x.shape[1]
         for row, col, x_again, w_again in self.tiling.blocks(rows, cols):
             self._block(
                 out.block(row, m, col, n),
                 (x.block(row, m, 0, depth), x_again),
                 (w.block(col, n, 0, depth), w_again),
-                bias and bias.block(row, m, col, n),
+                [view.block(row, m, col, n) for view in rest],
                 last and row + m >= rows and col + n >= cols,
             )
             if self.piece < self.tiling.k:
                 self.piece *= 2
 
     def _block(
-        self, out: View, x: tuple[View, bool], w: tuple[Factor, bool], bias: View | None, last: bool
+        self, out: View, x: tuple[View, bool], w: tuple[Factor, bool], rest: list[View], last: bool
     ) -> None:
         tile, k = self.tile, self.tiling.k
         (m, n), depth = out.shape, x[0].shape[1]
         if depth == 0:
             zeros = tile.buffer((m, n), F32)
             tile.fill(zeros, 0)
-            self._finish(out, zeros, bias, m)
+            self._finish(out, zeros, rest, m)
             return
 
         accumulator = tile.accumulators(m, n)
@@ -202,16 +204,17 @@ class _Product:
                     self.slabs.give_back("x", a, x[1])
                     self.slabs.give_back("w", b, w[1])
                 if sums is not None:
-                    self._finish(target, sums, bias and bias.block(0, m, col, cols), LAST_ROWS if last else m)
+                    own = [view.block(0, m, col, cols) for view in rest]
+                    self._finish(target, sums, own, LAST_ROWS if last else m)
         tile.release_accumulators(accumulator)
 
-    def _finish(self, out: View, sums: View, bias: View | None, rows: int) -> None:
+    def _finish(self, out: View, sums: View, rest: list[View], rows: int) -> None:
         tile, (m, n) = self.tile, out.shape
         if self.epilogue is None:
             tile.store(out, sums)
             tile.release(sums)
             return
-        inputs = [sums, fetch(tile, distinct(bias))] if bias else [sums]
+        inputs = [sums, *(fetch(tile, distinct(view)) for view in rest)]
         result = buffer_like(tile, out)
         for row in range(0, m, rows):
             part = result.block(row, rows, 0, n)
