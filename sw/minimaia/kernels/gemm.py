@@ -18,6 +18,8 @@ from .tiling import MX_BLOCK, NARROWEST, Tiling, choose_tiling
 
 LAST_ROWS = 16
 """The last block leaves in slices of so many rows, so that the vector unit and DMA work side by side."""
+STRIP = 256
+"""Columns of a product of one row that the vector unit and DMA take at once."""
 LOADS_HIDDEN = 8
 """In weighing how to share a product, one in so many cycles of loading counts as not hidden."""
 
@@ -162,20 +164,38 @@ class _Product:
 
     def multiply(self, out: View, x: View, w: Factor, rest: list[View], last: bool) -> None:
         m, n, (rows, cols), depth = self.tiling.m, self.tiling.n, out.shape, x.shape[1]
+        # The blocks of a single row are so small that several leave together, all but the last.
+        in_strips = (cols - 1) // n * n if rows == 1 and depth else 0
+        width, strip = max(1, STRIP // n) * n, None
         for row, col, x_again, w_again in self.tiling.blocks(rows, cols):
+            start = col - col % width
+            if col == start < in_strips:
+                strip = self.tile.buffer((1, min(width, in_strips - start)), F32)
             self._block(
                 out.block(row, m, col, n),
                 (x.block(row, m, 0, depth), x_again),
                 (w.block(col, n, 0, depth), w_again),
                 [view.block(row, m, col, n) for view in rest],
                 last and row + m >= rows and col + n >= cols,
+                strip and strip.block(0, 1, col - start, n),
             )
+            if strip and col + n == start + strip.shape[1]:
+                target, *own = (view.block(0, 1, start, strip.shape[1]) for view in (out, *rest))
+                self._finish(target, strip, own, 1)
+                strip = None
             if self.piece < self.tiling.k:
                 self.piece *= 2
 
     def _block(
-        self, out: View, x: tuple[View, bool], w: tuple[Factor, bool], rest: list[View], last: bool
+        self,
+        out: View,
+        x: tuple[View, bool],
+        w: tuple[Factor, bool],
+        rest: list[View],
+        last: bool,
+        into: View | None,
     ) -> None:
+        """If the sums go `into` a buffer of the caller's, finishing them is the caller's job."""
         tile, k = self.tile, self.tiling.k
         (m, n), depth = out.shape, x[0].shape[1]
         if depth == 0:
@@ -198,12 +218,12 @@ class _Product:
                 for at in range(0, width, step):
                     left, right = a.columns(at, step), b.columns(at, step).block(col, cols, 0, step)
                     if closing and at + step >= width:
-                        sums = tile.buffer(target.shape, F32, packed=self.epilogue is None)
+                        sums = into or tile.buffer(target.shape, F32, packed=self.epilogue is None)
                     tile.matmul(sums, left, right, row, first=start + at == 0)
                 if col + cols >= n:
                     self.slabs.give_back("x", a, x[1])
                     self.slabs.give_back("w", b, w[1])
-                if sums is not None:
+                if sums is not None and into is None:
                     own = [view.block(0, m, col, cols) for view in rest]
                     self._finish(target, sums, own, LAST_ROWS if last else m)
         tile.release_accumulators(accumulator)
