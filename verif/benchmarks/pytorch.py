@@ -1,6 +1,6 @@
 """Hugging Face models through the PyTorch backend, in strict mode, against PyTorch's own FP32.
 
-The figures of docs/pytorch.md. The jobs take about a quarter of an hour, and download 1 GB at first.
+The figures of docs/pytorch.md. The jobs take about a quarter of an hour, and download 0.8 GB at first.
 """
 
 import argparse
@@ -60,9 +60,7 @@ def distilgpt2():
 
 
 def resnet():
-    figures = forward(
-        pretrained(hf.AutoModelForImageClassification, models.RESNET), models.picture(), centred=True
-    )
+    figures = forward(models.resnet18(), models.picture(), centred=True)
     return figures | {"ok": figures["cosine"] >= 0.999 and figures["equals_model"]}
 
 

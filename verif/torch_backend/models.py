@@ -1,11 +1,14 @@
 """Models and inputs for the tests and the benchmarks."""
 
+import re
 from copy import deepcopy
 from importlib.resources import files
 
 import pytest
 import torch
 import transformers as hf
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
 
 import minimaia as mm
 
@@ -13,7 +16,7 @@ BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 DISTILGPT2 = "distilbert/distilgpt2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
-RESNET = "microsoft/resnet-50"
+RESNET = "timm/resnet18.a1_in1k"
 TEXT = " ".join((files("minimaia.cli") / "sample.txt").read_text().splitlines())
 
 
@@ -24,6 +27,30 @@ def pretrained(kind, name):
     except OSError as error:
         pytest.skip(f"{name} is not in the local cache, and cannot be downloaded: {error}")
     return loaded
+
+
+def resnet18():
+    """timm's weights in the ResNet of `transformers`, which has other names for them."""
+    try:
+        weights = load_file(hf_hub_download(RESNET, "model.safetensors"))
+    except OSError as error:
+        pytest.skip(f"{RESNET} is not in the local cache, and cannot be downloaded: {error}")
+    for pattern, replacement in (
+        (r"^(conv|bn)1", r"resnet.embedder.embedder.\1"),
+        (r"^layer(\d)", lambda match: f"resnet.encoder.stages.{int(match[1]) - 1}.layers"),
+        (r"(conv|bn)(\d)", lambda match: f"layer.{int(match[2]) - 1}.{match[1]}"),
+        (r"downsample\.0|downsample\.1", lambda match: "shortcut." + ("conv", "bn")[int(match[0][-1])]),
+        (r"\.conv\.", ".convolution."),
+        (r"\.bn\.", ".normalization."),
+        (r"^fc", "classifier.1"),
+    ):
+        weights = {re.sub(pattern, replacement, name): tensor for name, tensor in weights.items()}
+    config = hf.ResNetConfig(
+        layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512], num_labels=1000
+    )
+    model = hf.ResNetForImageClassification(config).eval()
+    model.load_state_dict(weights)
+    return model
 
 
 def tokens(name, count):
