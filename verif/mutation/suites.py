@@ -189,6 +189,6 @@ def routes(hooks, drawn):
             *(bench(name, "tile") for name in ("tensor_decoder", "tensor")),
         ],
         "vector": [*map(bench, ("vector_fma", "vector_alu", "vector")), chip, bench("vector", "tile")],
-        MESH: [WholeChip(hooks, drawn[MESH], SMALL_MESH, "mesh")],
+        MESH: [WholeChip(hooks, drawn[MESH], SMALL_MESH, "reset", "mesh")],
     }
     return {block: table.get(block, [chip]) for block in drawn}
