@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from minimaia.aten.lowerings import LOWERINGS
 from verif.torch_backend.tolerances import ENTRIES
@@ -18,6 +19,7 @@ WITHOUT_SAMPLES = {
     "_scaled_dot_product_flash_attention_for_cpu",
     "_unsafe_index",
     "bernoulli",
+    "copy",
     "lift_fresh_copy",
     "native_dropout",
 }
@@ -49,6 +51,17 @@ def test_some_samples_of_every_entry():
 def test_every_sample(mode, dtype):
     result = run_samples("--mode", mode, "--dtype", dtype)
     assert names(LOWERINGS) - names(result["lowerings"]) <= WITHOUT_SAMPLES
+
+
+def test_operators_that_only_tracing_makes(strict):
+    aten, x = torch.ops.aten, torch.randn(2, 3)
+    for function in (
+        lambda x: aten.copy(x, x[1]),
+        lambda x: aten.lift_fresh_copy(x.t()),
+        lambda x: aten._unsafe_index(x, [None, torch.tensor([2, 0])]),
+        lambda x: aten._native_batch_norm_legit_no_training(x, x[0], x[1], x[1], x[0].abs(), 0.1, 1.0)[0],
+    ):
+        torch.testing.assert_close(function(x.to("minimaia")).cpu(), function(x), rtol=0, atol=2**-13)
 
 
 def test_the_manual_lists_the_operators():
