@@ -44,11 +44,12 @@ formal: .venv/.test ## The formal proofs
 fpga: .venv/.fpga ## Build the ULX3S bitstream in build/fpga/
 	@$(BIN)/python -m minimaia.fpga build/fpga
 
-bench: .venv/.test ## Every benchmark, checked, for CONFIG. It takes about ten minutes, and keeps JSON in build/
+bench: .venv/.test ## Every benchmark, checked, for CONFIG. It takes about half an hour, and keeps JSON in build/
 	@mkdir -p build
 	@$(BIN)/minimaia bench all --config "$$CONFIG" -o build/bench.json
 	@$(BIN)/python -m verif.benchmarks.against_cocotb -o build/cocotb.json
 	@$(BIN)/python -m verif.benchmarks.cluster
+	@$(BIN)/python -m verif.benchmarks.pytorch -o build/pytorch.json
 
 performance: bench ## The same, and write docs/performance.md from it
 	$(BIN)/python -m verif.benchmarks.page build/bench.json build/cocotb.json

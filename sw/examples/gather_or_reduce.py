@@ -6,6 +6,8 @@ FP32 partial sums.
 """
 
 import sys
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -16,16 +18,16 @@ SHAPES = [(8, 192, 768, 192), (128, 128, 512, 128), (128, 64, 1024, 64), (128, 2
 PANEL, BLOCK = 32, 64
 
 
-def split_k(dev, x, w1, w2):
+def split_k(dev: mm.Device, x: mm.Tensor, w1: mm.Tensor, w2: mm.Tensor) -> mm.Tensor:
     (rows, depth), width = x.shape, w2.shape[0]
     program, y = mm.Program(dev), dev.empty((rows, width))
     tiles, hub = [program.tile(number) for number in range(dev.config.tiles)], program.hub
     panel, own = min(rows, PANEL), w1.shape[0] // len(tiles)
 
-    def buffers(shape, format="f32"):
+    def buffers(shape: tuple[int, ...], format: str = "f32") -> list[Any]:
         return [tile.buffer(shape, format) for tile in tiles]
 
-    def semaphores(name, initial=0):
+    def semaphores(name: str, initial: int = 0) -> list[Any]:
         return [tile.semaphore(name, initial) for tile in tiles]
 
     ups, downs = buffers((own, depth), "bf16"), buffers((width, own), "bf16")
@@ -35,7 +37,7 @@ def split_k(dev, x, w1, w2):
     stored, staged = semaphores("stored", 2), hub.semaphore("staged")
     shared, blocks = hub.buffer(x.shape, "bf16"), [slice(at, at + BLOCK) for at in range(0, own, BLOCK)]
 
-    def finish(row):
+    def finish(row: int) -> None:
         slot = [each[row // panel % 2] for each in partials]
         mm.collectives.all_reduce(slot, slot, wait=partial)
         part = panel // len(tiles)
@@ -67,7 +69,7 @@ def split_k(dev, x, w1, w2):
                 )
             tile.sync("tensor", wait=stored[n])
             for block in blocks:
-                ends = {"first": block is blocks[0], "last": block is blocks[-1]}
+                ends: dict[str, Any] = {"first": block is blocks[0], "last": block is blocks[-1]}
                 tile.matmul(
                     partials[n][slot],
                     hidden[n][:, block],
@@ -84,7 +86,7 @@ def split_k(dev, x, w1, w2):
     return y
 
 
-SCHEMES = {
+SCHEMES: dict[str, Callable[..., mm.Tensor]] = {
     "gather mx9": lambda dev, *operands: mm.ops.mlp(*operands, exchange="mx9"),
     "gather bf16": lambda dev, *operands: mm.ops.mlp(*operands, exchange="bf16"),
     "all-reduce": split_k,

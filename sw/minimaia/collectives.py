@@ -15,7 +15,7 @@ from .kernels.sharding import cuts
 from .program import Program
 from .program.buffer import Buffer
 from .program.commands import Amounts, Links
-from .program.exchange import Exchange, Local, Round, summation
+from .program.exchange import Exchange, Round, Sum
 from .program.node import Node
 from .program.shards import Place, along, program_of
 from .view import share_bytes
@@ -29,8 +29,9 @@ def barrier(program: Program, *, wait: Amounts = None, signal: Amounts = None) -
     """No tile signals until every tile's waits are met, and its earlier stores have landed."""
     if not isinstance(program, Program):
         raise ShapeError(f"barrier takes a Program, not {program!r}")
-    with _collective(program, wait, signal) as (exchange, entry):
-        exchange.run(Round([]), entry)
+    nothing = Round([])
+    with _collective(program, wait, signal, nothing) as (exchange, entry):
+        exchange.run(nothing, entry)
 
 
 def broadcast(outputs: Buffers, source: Buffer, *, wait: Amounts = None, signal: Amounts = None) -> None:
@@ -40,7 +41,7 @@ def broadcast(outputs: Buffers, source: Buffer, *, wait: Amounts = None, signal:
         raise ShapeError(f"the source of broadcast is a buffer of the same program, not {source!r}")
     _check_apart("broadcast", outputs, [source], outputs)
     copies = Round([(outputs, source)])
-    with _collective(program, wait, signal, source.owner) as (exchange, entry):
+    with _collective(program, wait, signal, copies) as (exchange, entry):
         exchange.run(copies, entry)
 
 
@@ -54,7 +55,7 @@ def all_gather(
         "all_gather", outputs, inputs, [out[place] for out, place in zip(outputs, places, strict=True)]
     )
     copies = _gathering(outputs, inputs, places)
-    with _collective(program, wait, signal) as (exchange, entry):
+    with _collective(program, wait, signal, copies) as (exchange, entry):
         exchange.run(copies, entry)
 
 
@@ -72,7 +73,7 @@ def all_to_all(
     places = along("all_to_all", shape, [tuple(part)] * tiles, axis)
     _check_apart("all_to_all", outputs, inputs)
     copies = Round([([outputs[to][places[at]]], inputs[at][places[to]]) for at, to in _pairs(tiles)])
-    with _collective(program, wait, signal) as (exchange, entry):
+    with _collective(program, wait, signal, copies) as (exchange, entry):
         exchange.run(copies, entry)
 
 
@@ -89,10 +90,10 @@ def reduce_scatter(
         "reduce_scatter", inputs, outputs, [x[place] for x, place in zip(inputs, places, strict=True)]
     )
     copies, sums = _reduction("reduce_scatter", program, outputs, inputs, places)
-    with _collective(program, wait, signal) as (exchange, entry):
+    with _collective(program, wait, signal, copies, sums) as (exchange, entry):
         exchange.run(copies, entry)
-        for tile, local in zip(program.tiles, sums, strict=True):
-            exchange.compute(tile, local)
+        for local in sums:
+            exchange.compute(local)
 
 
 def all_reduce(outputs: Buffers, inputs: Buffers, *, wait: Amounts = None, signal: Amounts = None) -> None:
@@ -108,19 +109,23 @@ def all_reduce(outputs: Buffers, inputs: Buffers, *, wait: Amounts = None, signa
     parts = [output[place] for output, place in zip(outputs, places, strict=True)]
     copies, sums = _reduction("all_reduce", program, parts, inputs, places)
     gathering = _gathering(outputs, parts, places)
-    with _collective(program, wait, signal) as (exchange, entry):
+    with _collective(program, wait, signal, copies, sums) as (exchange, entry):
         exchange.run(copies, entry)
-        for tile, local in zip(program.tiles, sums, strict=True):
-            exchange.compute(tile, local)
+        for local in sums:
+            exchange.compute(local)
         exchange.run(gathering)
 
 
 @contextmanager
 def _collective(
-    program: Program, wait: Amounts, signal: Amounts, *others: Node
+    program: Program, wait: Amounts, signal: Amounts, copies: Round, sums: Sequence[Sum] = ()
 ) -> Iterator[tuple[Exchange, dict[Node, Links]]]:
-    links = program.links_by_node(wait, signal, [*program.tiles, *others])
-    yield program.exchange, links
+    links = program.links_by_node(wait, signal, [*program.tiles, *copies.sends])
+    # All that can fail comes first: half a collective would deadlock.
+    exchange = program.exchange
+    for local in (*copies.local.values(), *sums):
+        local.prepare()
+    yield exchange, links
     for node, own in links.items():
         if own.signals:
             node.commands.add([], Engine.DMA_OUT, Links(signals=own.signals))
@@ -155,7 +160,7 @@ def _gathering(outputs: Buffers, inputs: Buffers, places: Sequence[Place]) -> Ro
 
 def _reduction(
     name: str, program: Program, outputs: Buffers, inputs: Buffers, places: Sequence[Place]
-) -> tuple[Round, list[Local]]:
+) -> tuple[Round, list[Sum]]:
     """The copies that bring each tile its terms, and then each tile's sum."""
     formats = {buffer.format for buffer in (*outputs, *inputs)}
     if not (formats <= {"f32", "bf16"} or formats == {"i32"}):
@@ -172,5 +177,5 @@ def _reduction(
         )
         partial = scratch.pop() if chained else None
         terms.append([*scratch[: tile.number], inputs[tile.number][place], *scratch[tile.number :]])
-        sums.append(summation(tile, output, terms[-1], partial))
+        sums.append(Sum(tile, output, terms[-1], partial))
     return Round([([terms[to][at]], inputs[at][places[to]]) for at, to in _pairs(len(inputs))]), sums

@@ -108,3 +108,4 @@ class SharedHazards(Hazards):
     def prune(self, completed: Sequence[int]) -> None:
         super().prune(completed)
         self._parts.prune(completed)
+        self._unsettled = [part for part in self._unsettled if part[2].count > completed[part[2].queue]]

@@ -61,6 +61,11 @@ def all_gather(dev):
     return cycles, 3 * GATHERED_BYTES / CLUSTER.word_bytes / cycles
 
 
+def host_instructions():
+    """For a cycle of `tile` and of `cluster`, with the same product on every tile."""
+    return instructions_per_cycle(PRESETS["tile"], 128, 128)[0], instructions_per_cycle(CLUSTER, 256, 256)[0]
+
+
 JOBS = {
     "512x512x512": (cube, "{:.1%} of peak, reading {:.3f}x its inputs"),
     "1x1536x576": (one_row, "{:.1%} of roofline"),
@@ -76,11 +81,7 @@ if __name__ == "__main__":
         rows.append([name, f"{cycles:,}", text.format(*figures)])
     print(align(rows), flush=True)
     if shutil.which("valgrind"):
-        # Each of the four tiles gets the product that the lone tile does.
-        one, four = (
-            instructions_per_cycle(PRESETS["tile"], 128, 128)[0],
-            instructions_per_cycle(CLUSTER, 256, 256)[0],
-        )
+        one, four = host_instructions()
         print(
             f"host instructions a cycle: {four:,.0f}, which is {four / one:.2f}x the {one:,.0f} of one tile"
         )

@@ -1,12 +1,15 @@
 """Ops on several tiles: the same bits, every tile at work, and the cycles that a cluster is for."""
 
+import shutil
+
 import numpy as np
 import pytest
 
 import minimaia as mm
+from minimaia.hazards import Mark, SharedHazards
 from minimaia_hw.spec.registers import Tile, tile_address
 from verif.benchmarks import cluster as figures
-from verif.system.support import assert_same_bits, backend_of, poison
+from verif.system.support import assert_same_bits, backend_of, poison, with_memory
 
 ops = mm.ops
 ROWS, HEADS, IMAGE = (37, 100), (1, 4, 20, 24), (1, 5, 14, 15)
@@ -91,6 +94,30 @@ def test_mlp_is_two_linears_and_writes_only_its_result(device, rng, mesh, rows, 
     )
     assert_same_bits(y, expected)
     assert used.bytes_written < y.nbytes + rows * 8 * 32
+
+
+def test_mlp_goes_through_memory_where_shallow_panels_would_cost_more(device, rng):
+    dev = device(with_memory("3x1", bytes_per_cycle=1))
+    arrays = [rng.normal(size=shape) for shape in ((64, 16), (512, 16), (16, 512))]
+    y, used = run(dev, ops.mlp, arrays)
+    assert used.bytes_written == y.nbytes + 64 * 512 * 2
+
+
+def test_a_long_op_forgets_its_early_stores():
+    """A wait for a count that is 32,768 behind its semaphore would never end."""
+    memory, early, late = SharedHazards(), Mark(0, 1), Mark(0, 40_000)
+    memory.write_part(0, 8, early)
+    memory.prune([39_000])
+    memory.write_part(8, 16, late)
+    memory.settle()
+    assert memory.users(0, 16) == [late]
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not shutil.which("valgrind"), reason="valgrind counts the instructions")
+def test_four_busy_tiles_cost_at_most_five_times_the_host_instructions_of_one():
+    one, four = figures.host_instructions()
+    assert four <= 5 * one
 
 
 def test_512_cubed_runs_near_the_peak_of_four_tiles_and_reads_its_inputs_once(device):

@@ -116,13 +116,14 @@ def test_all_reduce(mesh, rng, shape, format, in_place):
     assert_all(job.results(outputs), x.sum(axis=0))
 
 
-def test_collectives_follow_one_another_and_share_their_scratch(mesh, rng):
+def test_collectives_follow_one_another(mesh, rng):
     job, x = Job(mesh), small_integers(rng, mesh.config.tiles, 16, 9)
     buffers = job.load(job.buffers((16, 9), "i32"), x)
     mm.collectives.all_reduce(buffers, buffers, wait=job.loaded)
-    mm.collectives.all_reduce(buffers, buffers)
+    for _ in range(2):
+        mm.collectives.all_reduce(buffers, buffers)
     mm.collectives.broadcast(buffers, buffers[0], signal=job.done)
-    assert_all(job.results(buffers), x.sum(axis=0) * mesh.config.tiles)
+    assert_all(job.results(buffers), x.sum(axis=0) * mesh.config.tiles**2)
 
 
 def test_a_barrier_orders_a_store_before_another_tile_s_load(mesh, rng):
@@ -236,6 +237,24 @@ def test_an_overflow_on_another_tile_names_its_sender(cluster):
         cluster.run(program)
 
 
+def test_sums_share_their_scratch_and_move_no_buffer(device):
+    job = Job(device("cluster", "model"))
+    buffers = job.buffers((5, 4096))
+    for _ in range(20):
+        mm.collectives.all_reduce(buffers, buffers)
+    assert len({buffer.view for buffer in job.buffers(8)}) == 1
+
+
+def test_a_collective_that_does_not_fit_leaves_a_program_that_runs(device):
+    dev = device("cluster", "model")
+    job = Job(dev)
+    inputs, outputs = job.buffers(8), job.buffers(32)
+    job.tiles[2].buffer(dev.config.sram_bytes // 4 - 40)
+    with pytest.raises(mm.OutOfMemoryError, match="of vector code do not fit SRAM: 0 of tile 2"):
+        mm.collectives.all_gather(outputs, inputs)
+    dev.run(job.program)
+
+
 def test_mistakes_are_refused_and_add_no_command(device):
     dev = device("cluster", "model")
     job, other, ops = Job(dev), Job(dev), mm.collectives
@@ -246,6 +265,9 @@ def test_mistakes_are_refused_and_add_no_command(device):
         "takes a list": lambda: ops.all_reduce(large[0], large[0]),
         "different programs": lambda: ops.all_gather(large, other.buffers((2, 32))),
         "cannot join the shapes": lambda: ops.all_gather(large, small, 1),
+        "no axis 0.0": lambda: ops.all_to_all(large, large, 0.0),
+        "between its mx9 and tile 0's f32": lambda: ops.broadcast(large, mx[1]),
+        "hub expected a buffer of its own.*of tile 0": lambda: job.program.hub.load(large[0], mx[0]),
         "no axis 2": lambda: ops.reduce_scatter(small, large, 2),
         "overlap on tile 1": lambda: ops.all_gather(large, [each[:2] for each in large]),
         "overlap on tile 0": lambda: ops.all_to_all(large, large),

@@ -9,7 +9,7 @@ from verif.system.support import here
 
 LISTING = """\
 tile 0 dma_in:
-   0  copy 4 memory i32 -> sram i32@0x1a0; signal 1 of "vector code"
+   0  copy 4 memory i32 -> sram i32@0x3ffe0; signal 1 of "vector code"
    1  copy 4x1 memory i32[-4] -> sram i32@0x140[4]
    2  gather 4x32 memory mxfp4[17] -> sram bf16@0x0[64] by indices at 0x140 below 9; \
 signal 2 of "loaded"; no overlap
@@ -21,9 +21,9 @@ tile 0 tensor:
    0  matmul 4x4x32 acc 1020 = bf16@0x0[64] x bf16@0x0[64] -> f32@0x100[16]; \
 wait 2 of "loaded"; signal 1 of "summed"
 tile 0 vector:
-   0  load code 0..1 from 0x1a0; wait "vector code" to reach 1
+   0  load code 0..1 from 0x3ffe0; wait "vector code" to reach 1
    1  vector 4x4 code 0..1, s0 f32@0x100[16], s1 f32@0x160[16] single, s2 f32@0x100[16]; wait 1 of "summed"
-tile 0 code at 0x1a0:
+tile 0 code at 0x3ffe0:
 setup:
    0  r0 = mov s1
 body:

@@ -41,8 +41,8 @@ def test_ragged_products_leave_guard_bytes_alone(dev, rng, m, n, k):
     x, w = small_integers(rng, m, k), small_integers(rng, n, k)
     expected = np.full((m + 2, n + 6), 77.0)
     frame, left, right = dev.tensor(expected), dev.tensor(x, "bf16"), dev.tensor(w, "bf16")
-    with dev.runtime.operation("test", [], frame.storage) as (tile,):
-        gemm(tile, frame[1:-1, 3:-3].view, left.view, right.view, None, None)
+    with dev.runtime.operation("test", [], frame.storage) as team:
+        gemm(team, frame[1:-1, 3:-3].view, left.view, right.view, None, None)
     expected[1:-1, 3:-3] = x @ w.T
     np.testing.assert_array_equal(frame.numpy(), expected)
 

@@ -205,7 +205,7 @@ def test_reading_sram_that_only_earlier_work_wrote_is_a_race():
         (lambda d, t, b: t.load(b(2), d.empty(2, "i32")), "cannot convert"),
         (lambda d, t, b: t.load(d.empty(2), b(2)), "expected a buffer"),
         (lambda d, t, b: t.load(b(2), np.ones(2)), "expected a tensor"),
-        (lambda d, t, b: t.load(start(d)[1].buffer(2), d.empty(2)), "this tile and program"),
+        (lambda d, t, b: t.load(start(d)[1].buffer(2), d.empty(2)), "its own, in this program"),
         (lambda d, t, b: t.load(b(32, 32), d.empty((32, 32), "mx9"), transpose=True), "last axis"),
         (lambda d, t, b: t.load(b(2, 3), d.empty((5, 3)), indices=b(2)), "row of i32, not f32"),
         (lambda d, t, b: t.store(d.empty((5, 3)), b(2, 3), indices=b(3, format="i32")), "3 rows of"),

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -73,5 +73,11 @@ def unpack(record: type[T], packed: int) -> T:
         if element is None:
             values[name] = packed >> offset & (1 << width) - 1
         else:
-            values[name] = tuple(unpack(element, packed >> offset + i * width) for i in range(length))
+            values[name] = _unpack_array(element, width, length, packed >> offset & (1 << width * length) - 1)
     return record(**values)
+
+
+@lru_cache(maxsize=1024)
+def _unpack_array(element: type, width: int, length: int, packed: int) -> tuple[Any, ...]:
+    """Commands repeat the same few signals and dimensions."""
+    return tuple(unpack(element, packed >> i * width) for i in range(length))

@@ -8,6 +8,7 @@ up. An element's top bit is its sign.
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 
 
 class Kind(Enum):
@@ -31,20 +32,20 @@ class Format:
     max_code: int = 0
     """The largest finite magnitude of an MX element, as its bits. Codes above it are infinite or NaN."""
 
-    @property
+    @cached_property
     def is_mx(self) -> bool:
         return self.kind not in (Kind.FLOAT, Kind.INT)
 
-    @property
+    @cached_property
     def block(self) -> int:
         """Elements in a block."""
         return 16 if self.kind is Kind.MICROEXPONENT else 32 if self.is_mx else 1
 
-    @property
+    @cached_property
     def header_bytes(self) -> int:
         return 2 if self.kind is Kind.MICROEXPONENT else int(self.is_mx)
 
-    @property
+    @cached_property
     def block_bytes(self) -> int:
         return self.header_bytes + self.block * self.element_bits // 8
 

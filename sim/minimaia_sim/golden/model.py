@@ -141,6 +141,8 @@ class ModelBackend:
         return [queue for queue in self._queues if queue.ready and queue not in self._held]
 
     def _choose(self) -> CommandQueue | None:
+        if not (self._detector or self._random) and self._queues[self._turn].running:
+            return self._queues[self._turn]
         # The detector must see every announced signal, to know which semaphores are shared.
         for queue in self._queues:
             if queue.unfetched and (self._detector or not queue.fetched):

@@ -25,8 +25,8 @@ WIDTH = COLUMN_STEP
 """A tile's columns in one block: whole MX blocks of every format."""
 PIECE_SHARE = 32
 FEWEST_PIECES, MOST_PIECES = 3, 8
-FEWEST_ROWS = 8
-"""All the weights are read again for each panel, so a shallower one costs more than a trip to memory."""
+LONGEST_REREAD = 2
+"""Every panel reads all the weights. Past this many times its arithmetic, memory is the better way."""
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,17 @@ class Layout:
     exchange: Format
 
     @classmethod
-    def choose(cls, config: Config, total: int, x: View, hidden: int, exchange: Format) -> "Layout | None":
+    def choose(cls, config: Config, total: int, x: View, w: View, exchange: Format) -> "Layout | None":
         """The one with the fewest panels for `total` rows like those of `x`, if enough of them fit."""
+        hidden = w.shape[0]
         if 0 in (x.size, hidden):
             return None
         tallest = min(total, ACCUMULATOR_ROWS // 2 // accumulator_rows(config, 1, WIDTH))
-        for rows in range(tallest, min(tallest, FEWEST_ROWS) - 1, -1):
+        bandwidth = min(config.memory_bytes_per_cycle, config.word_bytes)
+        fewest = -(
+            -config.macs_per_cycle * w.format.block_bytes // (w.format.block * bandwidth * LONGEST_REREAD)
+        )
+        for rows in range(tallest, min(total, fewest) - 1, -1):
             if cls(config, rows, x, hidden, exchange).pieces >= FEWEST_PIECES:
                 return cls(config, even(total, rows, 1), x, hidden, exchange)
         return None

@@ -1,6 +1,6 @@
 """The steps that collectives are made of. All of them pass through each tile's `dma_out` queue."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from operator import add
 from typing import TYPE_CHECKING
@@ -23,8 +23,36 @@ if TYPE_CHECKING:
 
 Copy = tuple[Sequence[Buffer], Buffer]
 """Targets, and their source."""
-Local = Callable[[Semaphore, Semaphore], None]
-"""Queues work for the vector unit, between a wait and a signal."""
+
+
+class Sum:
+    """Adds `terms` from left to right. With more than one command's worth, `partial` holds the sum so far."""
+
+    def __init__(
+        self, tile: Tile, output: Buffer, terms: Sequence[Buffer], partial: Buffer | None = None
+    ) -> None:
+        self.tile = tile
+        steps, rest = [], list(terms)
+        while partial and len(rest) >= STREAMS:
+            steps.append([partial, *rest[: STREAMS - 1]])
+            rest[: STREAMS - 1] = [partial]
+        # A single column would be joined into a row with gaps, which the vector unit cannot take.
+        folds = output.view.size and output.shape[-1:] != (1,)
+        self._calls: list[list[View]] = []
+        for buffers in (*steps, [output, *rest]):
+            views = [buffer.view for buffer in buffers]
+            self._calls += wide_matrices(views) if folds else [views]
+
+    def prepare(self) -> None:
+        """After this, `queue` cannot run out of anything."""
+        for _, *inputs in self._calls:
+            self.tile.prepare(_total, inputs)
+
+    def queue(self, wait: Semaphore, signal: Semaphore) -> None:
+        self.tile.sync("vector", wait=wait)
+        for views in self._calls:
+            self.tile.vector(_total, *(Buffer(self.tile, view) for view in views))
+        self.tile.sync("vector", signal=signal)
 
 
 class Round:
@@ -32,7 +60,7 @@ class Round:
 
     def __init__(self, copies: Sequence[Copy]) -> None:
         self.sends: dict[Node, list[Work]] = {}
-        self.local: dict[Node, Local] = {}
+        self.local: dict[Node, Sum] = {}
         for targets, source in copies:
             node = source.owner
             targets = [target for target in targets if (target.owner, target.view) != (node, source.view)]
@@ -66,7 +94,9 @@ class Exchange:
             views.append(View.dense(size, shape, parse_format(format)))
             size += round_up(views[-1].nbytes, self._word)
         if tile not in self._scratch or self._scratch[tile].nbytes < size:
-            self._scratch[tile] = tile.buffer(size // I32.block_bytes, "i32")
+            self._scratch[tile] = Buffer(
+                tile, tile.allocate(View.dense(0, (size // I32.block_bytes,), I32), "scratch for a sum")
+            )
         return [Buffer(tile, view.at(self._scratch[tile].view.address + view.address)) for view in views]
 
     def run(self, copies: Round, entry: dict[Node, Links] | None = None) -> None:
@@ -80,44 +110,24 @@ class Exchange:
             commands.add([], Engine.DMA_OUT, Links(entry[node].waits if entry else (), arrives.signals))
             if local:
                 node.sync("dma_out", signal=self._go[node])
-                local(self._go[node], self._back[node])
+                local.queue(self._go[node], self._back[node])
             links = commands.links((self._ready[node], len(self._tiles)), done)
             commands.add(copies.sends.get(node, []), Engine.DMA_OUT, links)
             if node in self._tiles:
                 node.sync("dma_out", wait=[(self._done[node], len(nodes)), *[self._back[node]] * bool(local)])
 
-    def compute(self, tile: "Tile", local: Local) -> None:
+    def compute(self, local: Sum) -> None:
+        tile = local.tile
         tile.sync("dma_out", signal=self._go[tile])
-        local(self._go[tile], self._back[tile])
+        local.queue(self._go[tile], self._back[tile])
         tile.sync("dma_out", wait=self._back[tile])
-
-
-def summation(tile: "Tile", output: Buffer, terms: Sequence[Buffer], partial: Buffer | None) -> Local:
-    """Add `terms` from left to right. With more than one command's worth, `partial` holds the sum so far."""
-
-    def add_up(*buffers: Buffer) -> None:
-        given = [buffer.view for buffer in buffers]
-        # A single column would be joined into a row with gaps, which the vector unit cannot take.
-        for views in wide_matrices(given) if output.view.size and output.shape[-1:] != (1,) else [given]:
-            tile.vector(_total, *(Buffer(tile, view) for view in views))
-
-    def local(wait: Semaphore, signal: Semaphore) -> None:
-        tile.sync("vector", wait=wait)
-        rest = list(terms)
-        while partial and len(rest) >= STREAMS:
-            add_up(partial, *rest[: STREAMS - 1])
-            rest[: STREAMS - 1] = [partial]
-        add_up(output, *rest)
-        tile.sync("vector", signal=signal)
-
-    return local
 
 
 def _total(*terms: Expr) -> Expr:
     return reduce(add, terms)
 
 
-def _vector_copy(target: Buffer, source: Buffer) -> Local | None:
+def _vector_copy(target: Buffer, source: Buffer) -> Sum | None:
     if source.shape != target.shape:
         raise ShapeError(f"a buffer of shape {source.shape} does not fit one of {target.shape}")
     tile, views = source.owner, [_as_words(target.view), _as_words(source.view)]
@@ -126,7 +136,7 @@ def _vector_copy(target: Buffer, source: Buffer) -> Local | None:
     if any(view.format.is_mx or not view.has_dense_rows for view in views):
         return None
     there, here = (Buffer(tile, view) for view in views)
-    return summation(tile, there, [here], None)
+    return Sum(tile, there, [here])
 
 
 def _as_words(view: View) -> View:

@@ -35,11 +35,11 @@ class Node:
         self.reads: set[Storage] = set()
         """What the program needs from before it starts: not the tensors that it stores and then loads."""
         self.writes: set[Storage] = set()
-        self._sram_used = 0
+        self._free = range(self._runtime.config.node_bytes(number))
 
     def buffer(self, shape: int | Sequence[int], format: str = "f32") -> Buffer:
         """Allocate SRAM, with undefined contents, for as long as the program runs."""
-        return Buffer(self, self._allocate(View.dense(0, parse_shape(shape), parse_format(format))))
+        return Buffer(self, self.allocate(View.dense(0, parse_shape(shape), parse_format(format))))
 
     def semaphore(self, name: str | None = None, initial: int = 0) -> Semaphore:
         """A counter that holds `initial` at the start of every run. Errors call it by its name."""
@@ -131,30 +131,42 @@ class Node:
             return work._replace(reads=(*work.reads, *own))
         return work._replace(writes=own)
 
-    def _allocate(self, view: View) -> View:
+    def allocate(self, view: View, purpose: str = "") -> View:
+        """Internal. What has a `purpose` goes at the top, so that it moves none of the user's buffers."""
         config = self._runtime.config
         size, memory = config.node_bytes(self.number), "SRAM" if self.number < config.tiles else "L2"
-        address, free = self._sram_used, size - self._sram_used
+        free, taken = len(self._free), round_up(view.nbytes, config.word_bytes)
         if view.nbytes > free:
+            what = purpose and f" of {purpose}"
             raise OutOfMemoryError(
-                f"{view.nbytes:,} bytes do not fit {memory}: {free:,} of {self.name}'s {size:,} are free"
+                f"{view.nbytes:,} bytes{what} do not fit {memory}: "
+                f"{free:,} of {self.name}'s {size:,} are free"
             )
-        self._sram_used += round_up(view.nbytes, config.word_bytes)
+        address = self._free.stop - taken if purpose else self._free.start
+        self._free = self._free[: free - taken] if purpose else self._free[taken:]
         return view.at(address)
 
     def _sram(self, buffer: Buffer) -> View:
         if not isinstance(buffer, Buffer) or buffer.owner is not self:
-            raise ShapeError(f"expected a buffer of this tile and program, not {buffer!r}")
+            owner = f" of {buffer.owner.name}" if isinstance(buffer, Buffer) else ""
+            raise ShapeError(
+                f"{self.name} expected a buffer of its own, in this program, not {buffer!r}{owner}"
+            )
         return buffer.view
 
     def _far(self, far: object, transpose: bool, near: Buffer) -> View:
         if isinstance(far, Buffer) and self._runtime.config.is_cluster:
             if far.owner.program is not self.program:
                 raise ShapeError(f"{far!r} belongs to another program")
+            if far.format != near.format and (near.format not in ("f32", "bf16") or far.format == "i32"):
+                raise ShapeError(
+                    f"{self.name} cannot convert between its {near.format} and {far.owner.name}'s "
+                    f"{far.format}: its own buffer must be f32 or bf16, and the other anything but i32"
+                )
             if far.owner is self and share_bytes(far.view, near.view):
                 raise ShapeError("a transfer's source overlaps its target: give each a buffer of its own")
         elif isinstance(far, Buffer):
-            raise ShapeError("expected a tensor, not a buffer: only a cluster's DMA copies from SRAM to SRAM")
+            raise ShapeError("only a cluster's DMA copies or converts from one buffer to another")
         elif not isinstance(far, Tensor) or far.runtime is not self._runtime:
             raise ShapeError(f"expected a tensor of this device, not {type(far).__name__} from elsewhere")
         if transpose and len(far.shape) < 2:

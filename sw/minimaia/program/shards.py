@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from minimaia_hw.spec.errors import ShapeError
@@ -35,7 +36,7 @@ def program_of(name: str, buffers: Any) -> "Program":
 
 def along(name: str, whole: Shape, parts: Sequence[Shape], axis: int) -> list[Place]:
     """Where each of `parts` lies in `whole`, which is all of them one after another along `axis`."""
-    if isinstance(axis, bool) or axis not in range(-len(whole), len(whole)):
+    if isinstance(axis, bool) or not isinstance(axis, Integral) or axis not in range(-len(whole), len(whole)):
         raise ShapeError(f"{name} finds no axis {axis!r} of shape {whole}")
     axis = int(axis) % len(whole)
     rest = whole[:axis], whole[axis + 1 :]

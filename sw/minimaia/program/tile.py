@@ -86,18 +86,23 @@ class Tile(Node):
             ends = Links(links.waits if index == 0 else (), links.signals if index == len(stages) - 1 else ())
             self.commands.add(works, Engine.VECTOR, ends)
 
+    def prepare(self, function: Function, inputs: Sequence[View]) -> None:
+        """Take what a later `vector` call needs for its code. Internal."""
+        for step in plan_for(function, [kind_of(view.format, view.shape) for view in inputs]).passes:
+            self._stage(step.kernel)
+
     def _temporaries(self, count: int, rows: int) -> list[View]:
         """Columns of `f32`. One queue runs all passes in order, so every call can use the same SRAM."""
         columns = View.dense(0, (count, rows, 1), F32)
         if columns.nbytes > self._scratch.nbytes:
-            self._scratch = self._allocate(columns)
+            self._scratch = self.allocate(columns, "values between passes")
         return [columns.at(self._scratch.address).pick((index,)) for index in range(count)]
 
     def _stage(self, kernel: Kernel) -> None:
         if kernel not in self.code:
             storage = self._runtime.code(kernel)
             code = vector.code_view(storage.address, kernel)
-            staging = self._allocate(code)
+            staging = self.allocate(code, "vector code")
             self._staged[kernel] = self.commands.stage(dma.load(staging, code))
             self.code[kernel] = staging
             self.reads.add(storage)

@@ -51,7 +51,8 @@ class Team:
 
     @contextmanager
     def side_by_side(self) -> Iterator[Sequence[Workspace]]:
-        """Give each tile its share of a job in turn. The shares are then queued in step with each other.
+        """Give each tile its share of a job in turn. The shares are then queued in step with each other,
+        so the host holds all of a job's commands at once.
 
         What several tiles load in the same step into the same buffer is read once, and multicast.
         """
