@@ -5,11 +5,12 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from ..hub.axi import AxiLite
+from ..parts.buffers import Skid
 from ..parts.logic import Expression, assign, fires, register, wire
 from ..spec.bitfields import pack
 from ..spec.registers import ADDRESS_BITS
 from . import protocol
-from .frames import Deframer, Framer
+from .frames import REPLY_BYTE, Deframer, Framer
 from .memory import BytePort
 from .protocol import GREETING_BYTES, MAX_DATA, REGISTER_BYTES, REPLY_BYTES, Greeting, Operation, Result
 from .uart import PERIOD_BITS, Receiver, Transmitter
@@ -47,9 +48,11 @@ class Bridge(wiring.Component):
         m = Module()
         m.submodules.receiver = receiver = Receiver()
         m.submodules.deframer = deframer = Deframer()
+        m.submodules.replies = replies = Skid(REPLY_BYTE)
         m.submodules.framer = framer = Framer()
         m.submodules.transmitter = transmitter = Transmitter()
         wiring.connect(m, receiver.o, deframer.i)
+        wiring.connect(m, replies.o, framer.i)
         wiring.connect(m, framer.o, transmitter.i)
         # A host that keeps repeating itself must not put off a register's time-out.
         expired = self._timer(m, restart=receiver.o.valid & ~deframer.o.valid | fires(framer.o))
@@ -61,7 +64,7 @@ class Bridge(wiring.Component):
             deframer.expired.eq(expired),
         ]
         m.d.sync += self.busy.eq(deframer.o.valid)
-        self._serve(m, deframer, framer.i, expired)
+        self._serve(m, deframer, replies.i, expired)
         return m
 
     def _timer(self, m: Module, restart: Expression) -> Signal:
@@ -110,10 +113,13 @@ class Bridge(wiring.Component):
         writes = wire(m, (operation == Operation.WRITE_MEMORY) | (operation == Operation.WRITE_REGISTER))
         m.d.comb += [
             deframer.index.eq(index),
-            *assign(memory.p, address=request.address + index, write=writes, byte=deframer.byte),
             axi.wstrb.eq(0xF),
             axi.bready.eq(1),
             axi.rready.eq(1),
+        ]
+        m.d.sync += [
+            memory.valid.eq(0),
+            *assign(memory.p, address=request.address + index, write=writes, byte=deframer.byte),
         ]
 
         # An access that has timed out stays on the bus, as AXI demands, and holds up later ones.
@@ -172,7 +178,7 @@ class Bridge(wiring.Component):
                 with m.Else():
                     reply(Result.DONE)
             with m.State("STORE"):
-                m.d.comb += memory.valid.eq(operation == Operation.WRITE_MEMORY)
+                m.d.sync += memory.valid.eq(operation == Operation.WRITE_MEMORY)
                 m.d.sync += [value[:32].eq(Cat(value[8:32], deframer.byte)), index.eq(index + 1)]
                 m.next = "FETCH"
             with m.State("ADDRESS"):
@@ -209,7 +215,7 @@ class Bridge(wiring.Component):
                     m.d.comb += deframer.o.ready.eq(1)
                     m.next = "IDLE"
                 with m.Elif(operation == Operation.READ_MEMORY):
-                    m.d.comb += memory.valid.eq(1)
+                    m.d.sync += memory.valid.eq(1)
                     m.next = "LOAD"
                 with m.Else():
                     m.next = "DATA"

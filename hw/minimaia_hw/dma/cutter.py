@@ -28,6 +28,11 @@ def step_layout(word_bytes: int, *, inward: bool) -> data.StructLayout:
     )
 
 
+def _at_most(long: Expression, short: Expression) -> Expression:
+    """`long <= short`, with a carry chain no longer than `short`."""
+    return ~long[len(short) :].any() & (long[: len(short)] <= short)
+
+
 class Cutter(wiring.Component):
     """One step a cycle, each of which may read a piece and may write one.
 
@@ -85,7 +90,14 @@ class Cutter(wiring.Component):
             return Mux(log2[0], count.shift_left(1), count.shift_left(2))
 
         near = wire(m, Mux(left[_NEAR_BITS:].any(), (1 << _NEAR_BITS) - 1, left[:_NEAR_BITS]))
-        last_block, width = wire(m, near <= fixed.span), wire(m, smaller(near, fixed.span))
+        last_block, width = register(1), register(_NEAR_BITS)
+        remaining, one_more = wire(m, left - fixed.span), wire(m, _at_most(left, fixed.span.shift_left(1)))
+        only_one = wire(m, _at_most(job.length, fixed.span))
+
+        def begin_block(rest: Expression, is_last: Expression) -> None:
+            """Decided a cycle ahead, since the walker's next row waits on both."""
+            m.d.sync += [left.eq(rest), last_block.eq(is_last), width.eq(Mux(is_last, rest, fixed.span))]
+
         ahead = Signal(signed(_NEAR_BITS + 1))
         live = wire(m, Mux(ahead < 0, 0, smaller(ahead[:-1], lanes))[: lanes.bit_length()])
         closes, ends_pass, last_write = Signal(init=1), Signal(), Signal(init=1)
@@ -173,12 +185,14 @@ class Cutter(wiring.Component):
             with m.If(ends_pass):
                 m.d.sync += [second.eq(1), at.eq(0)]
             with m.If(closes):
-                m.d.sync += [second.eq(0), at.eq(0), left.eq(left - fixed.span)]
+                m.d.sync += [second.eq(0), at.eq(0)]
+                begin_block(remaining, one_more)
             self._rewind(m, row.source, block_source, source_step, closes, ends_pass)
         with m.If(self.rows.ready):
             m.d.sync += self.o.valid.eq(self.rows.valid)
         with m.If(fires(self.rows)):
-            m.d.sync += [row.eq(self.rows.payload), block_source.eq(self.rows.p.source), left.eq(job.length)]
+            m.d.sync += [row.eq(self.rows.payload), block_source.eq(self.rows.p.source)]
+            begin_block(job.length, only_one)
             m.d.sync += [at.eq(0), second.eq(0), opens.eq(~(row.abuts & self._inward))]
         return m
 

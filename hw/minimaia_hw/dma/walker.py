@@ -183,7 +183,8 @@ class Walker(wiring.Component):
         """The current row's address on each side, and whether it is the last of dimension 0."""
         command, dims = job.command, job.command.dims
         transposes, narrow = wire(m, job.path == Path.TRANSPOSE), wire(m, command.sram_format == BF16.code)
-        band = wire(m, Mux(transposes, Mux(narrow, self._word_bytes // 2, self._word_bytes // 4), 1))
+        band = register(range(self._word_bytes // 2 + 1))  # It settles with `start`, a cycle before its use.
+        m.d.sync += band.eq(Mux(transposes, Mux(narrow, self._word_bytes // 2, self._word_bytes // 4), 1))
         left = [register(len(dim.count)) for dim in dims]
         ends = [wire(m, left[0] <= band), *(wire(m, count == 1) for count in left[1:])]
         m.d.comb += assign(self.rows.p, height=smaller(left[0], band), last=ends[0] & ends[1] & ends[2])

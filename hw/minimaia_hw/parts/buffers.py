@@ -8,6 +8,8 @@ from amaranth.utils import exact_log2
 
 from .logic import Expression, fires, register
 
+_MOST_DISTRIBUTED_BITS = 3072
+
 
 def ram(shape: Expression, depth: int, *, style: str | None = None) -> Memory:
     """A memory whose user never needs the result of reading a word while it is being written.
@@ -71,9 +73,10 @@ class Fifo(_Buffer):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         depth = 1 << self._address_bits
-        m.submodules.storage = storage = ram(
-            self.i.payload.shape(), depth, style="distributed" if depth <= 32 else None
-        )
+        shape = Shape.cast(self.i.payload.shape())
+        # Narrow entries steer handshakes, for which a block RAM's output comes too late in the cycle.
+        small = depth <= 32 or depth * shape.width <= _MOST_DISTRIBUTED_BITS
+        m.submodules.storage = storage = ram(shape, depth, style="distributed" if small else None)
         write, read = storage.write_port(), storage.read_port()
         level = Signal(self._address_bits + 1)
         free = self.o.ready | ~self.o.valid

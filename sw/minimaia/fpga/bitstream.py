@@ -10,7 +10,7 @@ from minimaia_hw.spec.errors import ToolchainError
 from ..driver.progress import busy
 from ..files import make_directory, replacing
 from .area import Area, by_block
-from .families import ECP5
+from .families import FAST_ECP5
 from .netlist import usage_by_place
 from .routing import route
 from .synthesis import NETLIST, synthesise
@@ -44,9 +44,11 @@ def implement(
     for name, text in {**files, LOG: ""}.items():
         with replacing(work / name) as file:
             file.write(text.encode())
-    with synthesise({name: text for name, text in files.items() if name != "top.lpf"}, "top", ECP5) as entry:
+    with synthesise(
+        {name: text for name, text in files.items() if name != "top.lpf"}, "top", FAST_ECP5
+    ) as entry:
         with busy("counting cells"):
-            usages = usage_by_place(entry.path / NETLIST, "top", ECP5)
+            usages = usage_by_place(entry.path / NETLIST, "top", FAST_ECP5)
         timing = route(
             entry.path / NETLIST, work, clock_mhz, seed, "--lpf", "top.lpf", "--textcfg", "top.config"
         )
@@ -63,7 +65,7 @@ def implement(
         place[2:] if place[:2] == ("board", "chip") else place[1:] or place: used
         for place, used in usages.items()
     }
-    result = Area(ECP5, by_block(inside), timing.fmax_mhz)
+    result = Area(FAST_ECP5, by_block(inside), timing.fmax_mhz)
     report = {"version": _REPORT_VERSION, **settings, "seed": seed, "clock_mhz": clock_mhz}
     report |= {"lut_sites": timing.lut_sites, **result.as_json()}
     with replacing(directory / BITSTREAM) as bitstream, replacing(directory / REPORT) as file:

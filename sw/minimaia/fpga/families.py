@@ -57,6 +57,11 @@ ECP5 = Family(
     | _each("DP16KD PDPW16KD", block_rams=1)
     | _each("EHXPLLL IB OB OBZ BB TRELLIS_IO"),
 )
+FAST_ECP5 = ECP5._replace(
+    # By default ABC takes a wire for a quarter of its real delay, and lets every path grow as long as the
+    # longest. This makes each as short as it can be, for about a tenth more LUTs.
+    command=f"scratchpad -set abc9.script +&scorr;&sweep;&dch,-f,-r;&if,-W,1200,-t; {ECP5.command}"
+)
 XC7 = Family(
     "synth_xilinx -family xc7 -flatten -noiopad -noclkbuf",
     "XC7A200T",

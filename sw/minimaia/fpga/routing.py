@@ -11,6 +11,7 @@ from .synthesis import NETLIST
 from .tools import LOG, NEXTPNR
 
 _PART = ("--85k", "--package", "CABGA381", "--speed", "6")
+_EFFORT = ("--placer-heap-timingweight", "25")
 _REPORT = "timing.json"
 
 
@@ -30,7 +31,7 @@ def route(netlist: Path, directory: Path, target_mhz: int, seed: int, *options: 
             "Placing and routing",
             directory,
             *(*_PART, "--json", NETLIST, "--freq", str(target_mhz), "--seed", str(seed)),
-            *("--timing-allow-fail", "--report", _REPORT, *options),
+            *("--timing-allow-fail", "--report", _REPORT, *_EFFORT, *options),
         )
     finally:
         (directory / NETLIST).unlink()
