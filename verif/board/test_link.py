@@ -2,7 +2,6 @@
 
 import sys
 from contextlib import closing
-from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -103,8 +102,8 @@ def test_an_unplugged_board_is_an_error(cable):
 def test_a_board_that_has_lost_the_session_gives_no_tensor_back(board):
     with mm.Device("fpga", "serial", port=board.port) as dev:
         x = dev.tensor([1])
-        with Path(board.port).open("wb", buffering=0) as other_host:
-            other_host.write(frame(bytes([protocol.Operation.HELLO]) + bytes(10)))
+        other_host = link.Link(dev.runtime.driver.backend.link.port)
+        other_host.request(protocol.Operation.HELLO)
         for use in (x.numpy, dev.reset):
             with pytest.raises(mm.DeviceError, match="has been reset, or another host has used it"):
                 use()

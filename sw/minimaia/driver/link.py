@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from minimaia_hw.boards.protocol import REPLY_BYTES, REQUEST_BYTES, Operation, Reply, Request, Result
@@ -36,6 +37,8 @@ class Link:
         # Random, so that what is left of an earlier session cannot pass for part of this one.
         self._latest = _Exchange(Request(sequence=secrets.randbelow(_SEQUENCES)), b"", 0)
         self._answered: _Exchange | None = self._latest
+        self._spare_replies = 0
+        """The most that earlier retries can still bring."""
         self._took: dict[tuple[int, int], float] = {}
 
     def request(
@@ -78,26 +81,32 @@ class Link:
             deadline = time.monotonic() + on_the_line + wait
             while time.monotonic() < deadline:
                 noise += len(received := self.port.read())
-                if answer := self._find_reply(received, request.sequence):
-                    self._took[kind], self._answered = time.monotonic() - began, self._latest
-                    return answer
+                for reply, body in self._replies(received):
+                    if reply.sequence == request.sequence:
+                        self._took[kind], self._answered = time.monotonic() - began, self._latest
+                        self._spare_replies = tries - 1
+                        return reply.result, body
+                    if self._spare_replies:
+                        # A slow board is still working through the last request's retries: wait for it.
+                        self._spare_replies -= 1
+                        began = start = time.monotonic()
+                        waited, deadline = 0.0, start + on_the_line + wait
             # Capped, so that a process that was suspended does not take the board for dead.
             waited += min(time.monotonic() - start - on_the_line, 2 * LONGEST_WAIT)
             wait *= 2
         raise DeviceError(self._explain_silence(request, tries, noise))
 
-    def _find_reply(self, received: bytes, sequence: int) -> tuple[int, bytes] | None:
+    def _replies(self, received: bytes) -> Iterator[tuple[Reply, bytes]]:
         for body in self._unframer.feed(received):
             reply = unpack(Reply, int.from_bytes(body[:REPLY_BYTES], "little"))
-            if len(body) < REPLY_BYTES or reply.result < Result.DONE or reply.sequence != sequence:
+            if len(body) < REPLY_BYTES or reply.result < Result.DONE:
                 continue
-            if reply.result == Result.OUT_OF_SEQUENCE:
+            if reply == Reply(Result.OUT_OF_SEQUENCE, self._latest.request.sequence):
                 raise DeviceError(
                     f"the board on {self.port.name} has been reset, or another host has used it. "
                     "Its tensors are lost: open a new Device"
                 )
-            return reply.result, body[REPLY_BYTES:]
-        return None
+            yield reply, body[REPLY_BYTES:]
 
     def _explain_silence(self, request: Request, tries: int, noise: int) -> str:
         where = f"{self.port.name} at {self.port.baud} baud"
