@@ -1,7 +1,9 @@
 """The exported testbench, on what synthesis makes of the exported chip."""
 
+import re
 import shutil
 import subprocess
+from itertools import cycle
 
 import pytest
 
@@ -14,6 +16,14 @@ from verif.chip import icarus
 from verif.fpga.cells import write_models
 
 
+def with_clock_tree(verilog, branches=256):
+    """Icarus takes time that grows with the square of a net's loads. The buffers have no delay."""
+    numbers = cycle(range(branches))
+    verilog = re.sub(r"\.CLK\(clk\)", lambda _: f".CLK(clk_{next(numbers)})", verilog)
+    tree = "".join(f"  wire clk_{n};\n  buf (clk_{n}, clk);\n" for n in range(branches))
+    return verilog.replace("  wire clk;\n", f"  wire clk;\n{tree}")
+
+
 @pytest.mark.full
 def test_the_testbench_passes_on_the_ecp5_netlist(tmp_path, monkeypatch):
     """The netlist is the one that `minimaia synth --config fpga` counts, and the cache holds it for both."""
@@ -24,9 +34,11 @@ def test_the_testbench_passes_on_the_ecp5_netlist(tmp_path, monkeypatch):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     # Icarus is far faster with single bits for wires. The bitstream too has zeros for what is undefined.
-    script = f"read_json {NETLIST}; splitnets; opt_clean -purge; setundef -zero -params"
+    script = f"read_json {NETLIST}; splitnets; opt_clean -purge; rename -hide; setundef -zero -params"
     YOSYS.run("Writing the netlist", tmp_path, "-p", f"{script}; write_verilog -noattr {TOP}.v")
-    assert "always" not in (tmp_path / f"{TOP}.v").read_text()
+    netlist = tmp_path / f"{TOP}.v"
+    assert "always" not in netlist.read_text()
+    netlist.write_text(with_clock_tree(netlist.read_text()))
 
     sources = [f"tb_{TOP}.v", f"{TOP}.v", write_models(tmp_path)]
     subprocess.run(["iverilog", "-g2012", "-s", f"tb_{TOP}", "-o", "tb", *sources], cwd=tmp_path, check=True)
