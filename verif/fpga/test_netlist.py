@@ -16,12 +16,18 @@ from verif.chip import icarus
 from verif.fpga.cells import write_models
 
 
-def with_clock_tree(verilog, branches=256):
-    """Icarus takes time that grows with the square of a net's loads. The buffers have no delay."""
-    numbers = cycle(range(branches))
-    verilog = re.sub(r"\.CLK\(clk\)", lambda _: f".CLK(clk_{next(numbers)})", verilog)
-    tree = "".join(f"  wire clk_{n};\n  buf (clk_{n}, clk);\n" for n in range(branches))
-    return verilog.replace("  wire clk;\n", f"  wire clk;\n{tree}")
+def spread_flip_flops(verilog, models, ways=256):
+    """Share them among copies of their model, and branches of the clock that have no delay.
+
+    Icarus takes time that grows with the square of a net's loads, and of the uses of a `generate` block.
+    """
+    kinds, clocks = cycle(range(ways)), cycle(range(ways))
+    verilog = re.sub(r"\bTRELLIS_FF\b", lambda _: f"TRELLIS_FF_{next(kinds)}", verilog)
+    verilog = re.sub(r"\.CLK\(clk\)", lambda _: f".CLK(clk_{next(clocks)})", verilog)
+    tree = "".join(f"  wire clk_{n};\n  buf (clk_{n}, clk);\n" for n in range(ways))
+    model = re.search(r"module TRELLIS_FF(\(.*?endmodule\n)", models, re.S)[1]
+    copies = "".join(f"module TRELLIS_FF_{n}{model}" for n in range(ways))
+    return verilog.replace("  wire clk;\n", f"  wire clk;\n{tree}") + copies
 
 
 @pytest.mark.full
@@ -38,9 +44,9 @@ def test_the_testbench_passes_on_the_ecp5_netlist(tmp_path, monkeypatch):
     YOSYS.run("Writing the netlist", tmp_path, "-p", f"{script}; write_verilog -noattr {TOP}.v")
     netlist = tmp_path / f"{TOP}.v"
     assert "always" not in netlist.read_text()
-    netlist.write_text(with_clock_tree(netlist.read_text()))
-
     sources = [f"tb_{TOP}.v", f"{TOP}.v", write_models(tmp_path)]
+    netlist.write_text(spread_flip_flops(netlist.read_text(), (tmp_path / "common_sim.vh").read_text()))
+
     subprocess.run(["iverilog", "-g2012", "-s", f"tb_{TOP}", "-o", "tb", *sources], cwd=tmp_path, check=True)
     said = subprocess.check_output(["vvp", "tb"], cwd=tmp_path, text=True)
     print(said)
