@@ -133,6 +133,27 @@ def test_tensors_outlive_their_device_and_follow_to_the_next():
     assert (x * x).tolist() == [4, 4, 4]
 
 
+def test_tensors_outlive_a_block_that_fails():
+    with pytest.raises(mm.Error, match="sort"), mm.Device(backend="model") as dev:
+        with mm.torch.use(dev, strict=True):
+            x = torch.ones(3, device="minimaia") + 1
+            x.sort()
+    assert x.tolist() == [2, 2, 2]
+
+
+@pytest.mark.filterwarnings("ignore:minimaia")
+def test_conjugates_and_upsampling(strict):
+    def job(device):
+        z, image = torch.randn(3, dtype=torch.complex64).to(device), torch.randn(1, 2, 3, 3).to(device)
+        written = z.clone()
+        written.conj().imag.copy_(z.real)
+        larger = torch.nn.functional.interpolate(image, scale_factor=2)
+        return z.conj() * 2, z.conj().imag + 1, written, larger
+
+    with mm.torch.use(strict):
+        both(job)
+
+
 @pytest.mark.parametrize("optimiser", [torch.optim.SGD, torch.optim.AdamW])
 @pytest.mark.parametrize("mode", ["eager", "graph"])
 def test_training_steps_follow_the_cpu(mode, optimiser, strict):

@@ -3,13 +3,15 @@
 import random
 import subprocess
 import sys
+import zlib
+from unittest.mock import Mock
 
 import pytest
 import torch
 from torch.nn import functional
 
 import minimaia as mm
-from minimaia.aten import weights
+from minimaia.aten import storages, weights
 from minimaia.aten.session import current
 from verif.conftest import SEED
 
@@ -41,6 +43,26 @@ def test_weights_are_uploaded_once_and_again_when_they_change(monkeypatch):
     layer.weight.data.fill_(2)
     x.numpy()[:] = 3
     assert torch.equal(run(x), layer(x)) and len(uploads) == 2
+
+
+def test_ctrl_c_among_the_checksums_leaves_no_stale_input(monkeypatch):
+    run, given = compiled(lambda a, b: a + b), [torch.ones(3), torch.ones(3)]
+    run(*given)
+    checksums = [zlib.crc32(given[0].numpy()), KeyboardInterrupt]
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(storages, "zlib", Mock(crc32=Mock(side_effect=checksums)))
+        run(*given)
+    assert run(*(x.fill_(5) for x in given)).tolist() == [10, 10, 10]
+
+
+def test_an_assignment_to_an_input_has_a_gradient():
+    def put(rows, x):
+        rows[0] = x
+
+    rows, x = torch.zeros(2, 3), torch.ones(3, requires_grad=True)
+    compiled(put)(rows, x)
+    (2 * rows).sum().backward()
+    assert x.grad.tolist() == [2, 2, 2]
 
 
 @torch.no_grad()

@@ -74,7 +74,9 @@ def _write(op: OpOverload, pure: OpOverload, args: Any, kwargs: Any, scope: Scop
     names = [name for place, name in written_arguments(op) if place >= len(args)]
     targets = [kwargs[name] for name in names] or [args[0]]
     kwargs = {name: item for name, item in kwargs.items() if name not in names}
-    if pure not in LOWERINGS and pure._can_decompose():
+    # Only in C++: the others may call their own `out=` variant, which is this.
+    is_composite = torch._C._dispatch_has_kernel_for_dispatch_key(pure.name(), "CompositeImplicitAutograd")
+    if pure not in LOWERINGS and is_composite:
         with scope:
             results = mapped(call(pure, args, kwargs), torch.Tensor, torch.clone)  # It may be an operand.
     else:
@@ -150,6 +152,8 @@ class _TypeError(UnsupportedError):
 
 def _check_types(args: Any, kwargs: Any) -> None:
     for tensor in tensors_in((args, kwargs)):
+        if tensor.is_neg():
+            raise _TypeError("an operand is part of a complex conjugate")
         # A number of Python's may arrive as such a tensor.
         if tensor.dim() or tensor.dtype is not torch.float64:
             _check_type(tensor.dtype)

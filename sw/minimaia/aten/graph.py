@@ -1,5 +1,6 @@
 """The `torch.compile` backend: it runs a graph through `dispatch`, and lets all its steps gather first."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -57,7 +58,9 @@ def backend(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Callable[...,
 
 def _needs_tracing(node: torch.fx.Node) -> bool:
     """Whether AOTAutograd must first make a backward graph, or unfold an operator that holds a graph."""
-    results = tensors_in(node.meta.get("example_value"))
+    # An assignment to elements returns nothing: its result is its target.
+    result = node.all_input_nodes[0] if node.target is operator.setitem else node
+    results = tensors_in(result.meta.get("example_value"))
     records = node.op != "placeholder" and any(tensor.grad_fn is not None for tensor in results)
     return records or isinstance(node.target, HigherOrderOperator)
 

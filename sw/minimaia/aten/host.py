@@ -16,7 +16,7 @@ CPU = torch.device("cpu")
 
 def read(tensor: torch.Tensor) -> torch.Tensor:
     """The contents, as a CPU tensor that must not be written."""
-    return contents(value_of(tensor)) if is_tracked(tensor) else tensor
+    return _signed_as(tensor, contents(value_of(tensor))) if is_tracked(tensor) else tensor
 
 
 def contents(value: Value) -> torch.Tensor:
@@ -35,7 +35,13 @@ def writable(tensor: torch.Tensor, *, overwritten: bool = False) -> torch.Tensor
         current().settle(value.buffer)
         new.host = value.buffer.on_host().clone()
     cell_of(tensor).hold(new)
-    return value_of(tensor).on_host()
+    return _signed_as(tensor, value_of(tensor).on_host())
+
+
+def _signed_as(tensor: torch.Tensor, data: torch.Tensor) -> torch.Tensor:
+    """`conj` changes no data. It sets a flag of the tensor, and its `imag` sets another."""
+    data = data.conj() if tensor.is_conj() else data
+    return torch._neg_view(data) if tensor.is_neg() else data
 
 
 def run_on_host(op: OpOverload, args: Any, kwargs: Any, device: torch.device, reason: str) -> Any:
@@ -78,6 +84,8 @@ def has_floats(tree: Any) -> bool:
 def copies_on_device(target: torch.Tensor, source: torch.Tensor) -> bool:
     """Otherwise the copy is a transfer, which may convert the type as `Device.tensor` does."""
     if not (is_tracked(target) and is_tracked(source)) or target.dtype not in (*FLOATS, torch.bool):
+        return False
+    if target.is_neg() or source.is_neg():
         return False
     return source.dtype in FLOATS or (source.dtype in INTEGERS and target.dtype is not torch.bool)
 

@@ -83,18 +83,18 @@ def tensor_of(value: Value, device: torch.device) -> torch.Tensor:
 def tracking(inputs: Sequence[torch.Tensor]) -> Iterator[None]:
     """Track CPU tensors too. An input that has not changed since an earlier graph is not uploaded again."""
     recalled = {}
-    for tensor in inputs:
-        storage = tensor.untyped_storage()
-        if tensor.device.type == "cpu" and storage not in recalled:
-            buffer = value_of(tensor).buffer
-            # Version counters would miss a write through `data` or numpy.
-            checksum = zlib.crc32(flat(storage, torch.uint8).numpy().data)
-            before, kept = _uploaded.pop(storage, (None, buffer))
-            if (before, kept.dtype, kept.count) == (checksum, buffer.dtype, buffer.count):
-                buffer.device, buffer.weights = kept.device, kept.weights
-            recalled[storage] = checksum, buffer, buffer.host
     _graphs.append(None)
     try:
+        for tensor in inputs:
+            storage = tensor.untyped_storage()
+            if tensor.device.type == "cpu" and storage not in recalled:
+                buffer = value_of(tensor).buffer
+                # Version counters would miss a write through `data` or numpy.
+                checksum = zlib.crc32(flat(storage, torch.uint8).numpy().data)
+                before, kept = _uploaded.pop(storage, (None, buffer))
+                if (before, kept.dtype, kept.count) == (checksum, buffer.dtype, buffer.count):
+                    buffer.device, buffer.weights = kept.device, kept.weights
+                recalled[storage] = checksum, buffer, buffer.host
         yield
         current().flush()
         for storage, cell in _in_cpu_storages():

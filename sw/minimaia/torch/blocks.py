@@ -34,14 +34,22 @@ def use(device: Device | None = None, *, weights: Weights = None, strict: bool =
         # Past its limit of compilations, Dynamo would leave a function to the CPU.
         with torch._dynamo.config.patch(fail_on_recompile_limit_hit=True) if strict else nullcontext():
             yield
-        # The device may be closed next, and its tensors should outlive it.
-        if device is not None and not device.runtime.driver.closed:
-            with suppress(Error):
-                bring_home()
+    except Exception:
+        _outlive(device)
+        raise
+    else:
+        _outlive(device)
     finally:
         sessions.remove(session)
     if unmatched := session.formats.unmatched:
         session.warn("weights", f"no layer with weights matched {', '.join(map(repr, unmatched))}")
+
+
+def _outlive(device: Device | None) -> None:
+    """The device may be closed next, and its tensors should outlive it."""
+    if device is not None and not device.runtime.driver.closed:
+        with suppress(Error):
+            bring_home()
 
 
 @contextmanager
