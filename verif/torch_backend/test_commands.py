@@ -29,6 +29,14 @@ def folders(tmp_path_factory):
         small(architecture)[0].save_pretrained(root / architecture)
         options = {"chat_template": template} if architecture == "llama" else {}
         hf.PreTrainedTokenizerFast(tokenizer_object=words, **options).save_pretrained(root / architecture)
+    uncached = hf.OpenAIGPTConfig(vocab_size=96, n_embd=16, n_layer=1, n_head=2, n_positions=32)
+    hf.OpenAIGPTLMHeadModel(uncached).save_pretrained(root / "uncached")
+    hf.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(root / "uncached")
+    small("bert")[0].save_pretrained(root / "wordless")
+    small("gpt2")[0].save_pretrained(root / "mismatched")
+    words.add_tokens(["<new>"])
+    hf.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(root / "mismatched")
+    (root / "new.txt").write_text("<new>")
     return root
 
 
@@ -104,6 +112,10 @@ def test_quantize_an_encoder_on_a_text_of_ones_own(command, tmp_path):
     [
         (["generate", "./absent", "a"], "cannot load ./absent"),
         (["generate", "bert", "a"], "BertModel, not a causal language model"),
+        (["generate", "uncached", "a"], "takes no cache"),
+        (["generate", "mismatched", "<new>"], "the model has only 96"),
+        (["quantize", "mismatched", "--text", "new.txt"], "the model has only 96"),
+        (["quantize", "wordless"], "it has no tokenizer"),
         (["generate", "llama", ""], "no tokens"),
         (["generate", "llama", "a\udcff"], "not valid UTF-8"),
         (["generate", "llama", "a", "--tokens", "96"], "context of 96"),

@@ -44,11 +44,12 @@ def run(args: argparse.Namespace) -> bool:
     with busy("importing PyTorch"):
         from ..torch import use
         from ..torch.generation import Decoder
-        from ..torch.loading import check_patterns, load, longest_context
+        from ..torch.loading import check_patterns, check_tokens, load, longest_context
 
     model, tokenizer = load(args.model, only_generators=True)
     check_patterns(model, weights)
     prompt = unread = _tokens(tokenizer, args.prompt, args.chat)
+    check_tokens(model, prompt)
     if len(prompt) + args.tokens > longest_context(model):
         raise ShapeError(
             f"{len(prompt):,} tokens of prompt and {args.tokens:,} more exceed the model's context of "

@@ -40,13 +40,14 @@ def run(args: argparse.Namespace) -> bool:
     with busy("importing PyTorch"):
         from ..torch import use
         from ..torch.comparison import Comparison
-        from ..torch.loading import check_patterns, load, longest_context
+        from ..torch.loading import check_patterns, check_tokens, load, longest_context
 
     model, tokenizer = load(args.model)
     check_patterns(model, layers)
     texts = [" ".join(lines)] if model.can_generate() else lines
     longest = min(longest_context(model), tokenizer.model_max_length)
     sequences = _sequences(tokenizer, texts, args.tokens, longest)
+    check_tokens(model, map(max, sequences))
     with busy("FP32"):
         comparison = Comparison(model, sequences)
 

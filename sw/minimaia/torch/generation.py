@@ -1,4 +1,4 @@
-"""Greedy decoding of any causal language model of `transformers`, with its cache in device memory."""
+"""Greedy decoding of a causal language model of `transformers`, with its cache in device memory."""
 
 import inspect
 from collections.abc import Sequence
@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer
+
+from minimaia_hw.spec.errors import ShapeError
 
 from ..aten.session import current
 from ..aten.storages import DEVICE
@@ -50,12 +52,15 @@ class Decoder:
     """It runs on the device of the `use` block around each call. The cache follows it to another."""
 
     def __init__(self, model: Any, capacity: int) -> None:
+        takes = inspect.signature(model.forward).parameters
+        # Such a model would ignore the cache, and see each token without those before it.
+        if "cache" not in takes and "past_key_values" not in takes:
+            raise ShapeError(f"{type(model).__name__} takes no cache, and generating needs one")
         self._model = model.to(DEVICE)
         self._cache: Any = DynamicCache(config=model.config)
         self._cache.layers = [
             _Layer(capacity) if type(layer) is DynamicLayer else layer for layer in self._cache.layers
         ]
-        takes = inspect.signature(model.forward).parameters
         self._options = {"cache" if "cache" in takes else "past_key_values": self._cache, "use_cache": True}
         if "logits_to_keep" in takes:
             self._options["logits_to_keep"] = 1

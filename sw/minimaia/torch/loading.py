@@ -39,6 +39,9 @@ def load(name: str, *, only_generators: bool = False) -> tuple[Any, Any]:
         raise FileError(f"cannot load {name}: it has no weights for {missing[0]}")
     with _explained(name):
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    # Without its files, some kinds of tokenizer still load, and take every word for an unknown one.
+    if len(tokenizer) <= len(tokenizer.all_special_tokens):
+        raise FileError(f"cannot load {name}: it has no tokenizer")
     return model.eval().requires_grad_(False), tokenizer
 
 
@@ -49,6 +52,12 @@ def check_patterns(model: Any, patterns: Iterable[str]) -> None:
             raise ShapeError(
                 f"no layer with weights matches {pattern!r}. They have names like {layers[-1]!r}"
             )
+
+
+def check_tokens(model: Any, tokens: Iterable[int]) -> None:
+    known = getattr(model.config.get_text_config(), "vocab_size", None) or sys.maxsize
+    if (last := max(tokens)) >= known:
+        raise ShapeError(f"the tokenizer gives token {last:,}, but the model has only {known:,}")
 
 
 def has_matrix(layer: torch.nn.Module) -> bool:
