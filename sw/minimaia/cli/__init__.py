@@ -47,6 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def exit_status(run: Callable[[argparse.Namespace], bool], args: argparse.Namespace) -> int:
     """Run a command, and turn its errors into messages."""
+    # Amaranth warns of every block that an interrupted elaboration did not reach.
+    warnings.filterwarnings("ignore", message=".* created but never used")
     try:
         with _tidy_termination():
             passed = run(args)
@@ -59,7 +61,6 @@ def exit_status(run: Callable[[argparse.Namespace], bool], args: argparse.Namesp
             else FAILED
         )
     except KeyboardInterrupt:
-        _forgive_unused_hardware()
         print("minimaia: interrupted", file=sys.stderr)
         return INTERRUPTED
     except BrokenPipeError:
@@ -79,7 +80,6 @@ def _tidy_termination() -> Iterator[None]:
 
     def terminate(number: int, _: object) -> None:
         signal.signal(number, signal.SIG_DFL)
-        _forgive_unused_hardware()
         raise SystemExit(128 + number)
 
     signal.signal(signal.SIGTERM, terminate)
@@ -87,8 +87,3 @@ def _tidy_termination() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-
-def _forgive_unused_hardware() -> None:
-    """Amaranth warns of every block that an interrupted elaboration did not reach."""
-    warnings.filterwarnings("ignore", message=".* created but never used")
