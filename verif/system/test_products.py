@@ -192,9 +192,10 @@ def test_any_memory_timing(device, rng, latency, bandwidth):
 def test_kept_operands_give_way_when_sram_runs_short(model, rng):
     x, w = small_integers(rng, 256, 256), small_integers(rng, 200, 256)
     left, right, y = model.tensor(x, "bf16"), model.tensor(w, "bf16"), model.empty((256, 200))
-    with model.runtime.operation("test", [], y.storage) as (tile,):
+    with model.runtime.operation("test", [], y.storage) as team:
+        (tile,) = team.tiles
         taken = tile.buffer((150 * 256,), F32)
-        gemm(tile, y.view, left.view, right.view, None, None)
+        gemm(team, y.view, left.view, right.view, None, None)
         tile.release(taken)
     np.testing.assert_array_equal(y.numpy(), x @ w.T)
 
