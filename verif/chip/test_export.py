@@ -1,14 +1,19 @@
 """What users of the exported Verilog count on."""
 
+import gc
 import os
 import re
 import shutil
 import subprocess
 import sys
+import warnings
 
 import pytest
+from amaranth import Fragment
 
 from minimaia_hw.boards.board import board_verilog
+from minimaia_hw.parts.buffers import Skid
+from minimaia_hw.parts.repeated import Library, Repeated
 from minimaia_hw.spec import commands, registers
 from minimaia_hw.spec.commands import Dimension, Dma, Engine, Signal
 from minimaia_hw.spec.config import PRESETS
@@ -69,6 +74,18 @@ def test_ports_point_the_way_that_axi_says_even_if_they_are_constant(verilog):
 
 def test_a_repeated_block_is_written_once(verilog):
     assert len(re.findall(r"^module minimaia_dot\w* ", verilog, re.M)) == 1
+
+
+def test_instances_of_a_repeated_block_leave_nothing_for_amaranth_to_warn_of():
+    gc.collect()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        library = Library()
+        for _ in range(2):
+            Fragment.get(Repeated("skid", lambda: Skid(1)), library)
+        Fragment.get(library.pop("skid"), None)
+        gc.collect()
+    assert [str(warning.message) for warning in caught] == []
 
 
 def test_every_export_is_the_same(exported, tmp_path):

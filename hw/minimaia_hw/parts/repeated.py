@@ -28,8 +28,8 @@ class Repeated(wiring.Component):
         super().__init__(self._block.signature)
 
     def elaborate(self, platform: object) -> Module | Instance:
-        m = Module()
         if not isinstance(platform, Library):
+            m = Module()
             m.submodules.block = self._block
             wiring.connect(m, wiring.flipped(self), self._block)
             return m
