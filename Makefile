@@ -74,7 +74,7 @@ $(BIN)/pip:
 	@"$(PYTHON)" -m venv .venv
 
 .venv/.fpga: EXTRAS := [fpga]
-.venv/.test: EXTRAS := [test,models,fpga,formal,torch]
+.venv/.test: EXTRAS := [test,models,fpga,formal,torch,experiments]
 .venv/.core .venv/.fpga .venv/.test: pyproject.toml | $(BIN)/pip
 	@echo "Installing minimaia$(EXTRAS) into .venv" >&2
 	@$(BIN)/python -m pip install --disable-pip-version-check --editable ".$(EXTRAS)" >&2

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Self
 
 from numpy.typing import ArrayLike
@@ -24,6 +25,9 @@ from .view import parse_format, parse_shape
 
 if TYPE_CHECKING:
     from .program import Program
+
+lent_device: ContextVar["Device | None"] = ContextVar("lent_device", default=None)
+"""While an experiment runs a script, whoever asks for the RTL shares this device, and cannot close it."""
 
 
 class Job:
@@ -56,6 +60,10 @@ class Device:
         port: str | os.PathLike[str] | None = None,
         baud: int | None = None,
     ) -> None:
+        if backend == "rtl" and (lent := lent_device.get()):
+            vars(self).update(vars(lent), _borrowed=True)
+            return
+        self._borrowed = False
         opened, self.config = open_backend(backend, resolve_config(config), waves, port, baud)
         try:
             self.runtime = Runtime(Driver(opened, self.config))
@@ -105,7 +113,8 @@ class Device:
 
     def close(self) -> None:
         """Release the device. Work that nobody waited for is dropped."""
-        self.runtime.driver.close()
+        if not self._borrowed:
+            self.runtime.driver.close()
 
     def __enter__(self) -> Self:
         return self

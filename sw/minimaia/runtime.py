@@ -1,9 +1,10 @@
 """Shares one device between the host's own accesses, scheduled ops and explicit programs. Internal."""
 
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
 from minimaia_hw.spec.commands import Engine
 from minimaia_hw.spec.errors import DeadlockError, DeviceError, RaceError
@@ -46,6 +47,8 @@ class Runtime:
         self._launch: Launch | None = None
         self._checked_races = False
         self._scheduler_valid = True
+        self.on_read: Callable[[Any], None] | None = None
+        """Gets each array that a tensor gives to the host."""
 
     def allocate(self, size: int) -> Storage:
         self.driver.check()

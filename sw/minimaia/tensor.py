@@ -34,7 +34,10 @@ class Tensor:
 
     def numpy(self) -> NDArray[Any]:
         """Wait for queued work, and return a copy as float32, or as int32 for `i32`."""
-        return from_bytes(self.runtime.download(self.storage, self.view), self.view)
+        array = from_bytes(self.runtime.download(self.storage, self.view), self.view)
+        if self.runtime.on_read:
+            self.runtime.on_read(array)
+        return array
 
     def __getitem__(self, key: Any) -> "Tensor":
         return Tensor(self.runtime, self.storage, subscript(self.view, key))

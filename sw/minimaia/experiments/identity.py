@@ -1,0 +1,44 @@
+"""Digests of the installed sources. In a checkout, results change while the version number does not."""
+
+import hashlib
+from collections.abc import Iterable
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import minimaia_hw
+import minimaia_sim
+
+_HW, _SIM, _SW = (
+    Path(minimaia_hw.__file__).parent,
+    Path(minimaia_sim.__file__).parent,
+    Path(__file__).parents[1],
+)
+_SOURCES = {".py", ".cpp", ".h", ".sv", ".vlt", ".mk"}
+_MAKE_COMMANDS = ("aten", "driver", "kernels", "lowering", "ops", "program", "scheduler", "vector")
+
+
+def _digest(directories: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for directory in directories:
+        for path in sorted(directory.rglob("[!.]*")):
+            if path.suffix in _SOURCES:
+                digest.update(f"{path.relative_to(directory)}".encode())
+                digest.update(hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()[:12]
+
+
+@cache
+def release() -> str:
+    """What a worker must share with the process that sends it tasks: every source."""
+    return f"{version('minimaia')} (sources {_digest([_HW, _SIM, _SW])})"
+
+
+@cache
+def provenance() -> dict[str, str]:
+    """What stored results must share with new ones. Code that only reports them is left out."""
+    return {
+        "minimaia": version("minimaia"),
+        "hardware sources": _digest([_HW]),
+        "simulator and driver sources": _digest([_SIM, *(_SW / name for name in _MAKE_COMMANDS)]),
+    }
