@@ -18,6 +18,7 @@ from minimaia_hw.spec.errors import (
 
 from . import collectives, ops, vector
 from .device import Device
+from .files import FileError
 from .program import Program
 from .tensor import Tensor
 
@@ -28,6 +29,7 @@ __all__ = [
     "Device",
     "DeviceError",
     "Error",
+    "FileError",
     "OutOfMemoryError",
     "Program",
     "RaceError",

@@ -1,7 +1,7 @@
 """The device, as users hold it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Self
@@ -12,6 +12,7 @@ from minimaia_hw.spec.backend import Backend
 from minimaia_hw.spec.config import Config
 from minimaia_hw.spec.errors import DeviceError, ShapeError
 
+from . import checkpoint
 from .config_file import resolve_config
 from .driver.backends import open_backend
 from .driver.convert import real_array, to_bytes
@@ -82,6 +83,14 @@ class Device:
     def empty(self, shape: int | Sequence[int], format: str = "f32") -> Tensor:
         """Allocate a tensor with undefined contents."""
         return empty(self.runtime, parse_shape(shape), parse_format(format))
+
+    def save(self, path: str | os.PathLike[str], tensors: Mapping[str, Tensor]) -> None:
+        """Wait for queued work, and write the tensors in their stored formats as safetensors, atomically."""
+        checkpoint.save(self.runtime, path, tensors)
+
+    def load(self, path: str | os.PathLike[str]) -> dict[str, Tensor]:
+        """Copy every tensor of a checkpoint, or of any safetensors file, to device memory."""
+        return checkpoint.load(self.runtime, path)
 
     def counters(self) -> Counters:
         """Wait for queued work, and read the hardware's counters."""

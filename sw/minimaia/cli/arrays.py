@@ -1,7 +1,5 @@
 """Arrays from users' files."""
 
-import json
-import os
 from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
@@ -10,12 +8,11 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from ..checkpoint_file import reading
 from ..driver.convert import real_array
 from ..files import FileError
 
 LISTED_KEYS = 10
-SMALL_FLOATS = {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F8_E8M0": "float8_e8m0fnu"}
-"""Types of safetensors that its numpy reader lacks, and their names in `ml_dtypes`."""
 
 
 def read_array(name: str) -> NDArray[Any]:
@@ -73,19 +70,8 @@ def _from_npz(path: Path, key: str | None) -> Any:
 
 
 def _from_safetensors(path: Path, key: str | None) -> Any:
-    import ml_dtypes  # Also teaches numpy bfloat16.
-    from safetensors import safe_open
-
-    with safe_open(path, framework="numpy") as file:
-        key = _choose(file.keys(), key)
-        small = SMALL_FLOATS.get(file.get_slice(key).get_dtype())
-        if small is None:
-            return file.get_tensor(key)
-    with path.open("rb") as raw:  # `safe_open` has checked the header.
-        entry = json.loads(raw.read(int.from_bytes(raw.read(8), "little")))[key]
-        start, end = entry["data_offsets"]
-        raw.seek(start, os.SEEK_CUR)
-        return np.frombuffer(raw.read(end - start), getattr(ml_dtypes, small)).reshape(entry["shape"])
+    with reading(path) as reader:
+        return reader.values(_choose(reader.names, key))
 
 
 def _choose(keys: Sequence[str], key: str | None) -> str:
