@@ -1,6 +1,6 @@
 """Collectives on the buffers of an explicit program.
 
-Each takes lists with one buffer of every tile, in order, and adds commands to every tile's `dma_out` queue.
+Each takes lists with a buffer of each of `program.tiles`, and adds commands to their `dma_out` queues.
 `wait` and `signal` hold semaphores of any tiles. A tile joins once its own waits are met, which must mean
 that its inputs are ready and its outputs free. It signals once its outputs are complete and its inputs free.
 """
@@ -169,13 +169,13 @@ def _reduction(
         raise ShapeError(f"{name} needs the elements of each row to be contiguous")
 
     terms, sums = [], []
-    for tile, output, place in zip(program.tiles, outputs, places, strict=True):
+    for own, (tile, output, place) in enumerate(zip(program.tiles, outputs, places, strict=True)):
         parts = [(output.shape, x.format) for x in inputs if x.owner is not tile]
         chained = len(inputs) >= STREAMS
         scratch = program.exchange.scratch(
             tile, parts + [(output.shape, "i32" if "i32" in formats else "f32")] * chained
         )
         partial = scratch.pop() if chained else None
-        terms.append([*scratch[: tile.number], inputs[tile.number][place], *scratch[tile.number :]])
+        terms.append([*scratch[:own], inputs[own][place], *scratch[own:]])
         sums.append(Sum(tile, output, terms[-1], partial))
     return Round([([terms[to][at]], inputs[at][places[to]]) for at, to in _pairs(len(inputs))]), sums

@@ -105,6 +105,7 @@ class Device:
         """Start `program` once earlier work is complete. Only the model can check for races."""
         if getattr(program, "runtime", None) is not self.runtime:
             raise ShapeError(f"expected a Program made for this device, not {program!r}")
+        program.check_tiles()
         launch = program.compile()
         self.runtime.launch(launch, check_races)
         return Job(self.runtime, launch)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from minimaia_hw.spec.commands import Engine
-from minimaia_hw.spec.errors import DeadlockError, DeviceError, RaceError
+from minimaia_hw.spec.errors import DeadlockError, DeviceError, RaceError, ShapeError
 from minimaia_sim.golden import ModelBackend
 
 from .driver.driver import Driver
@@ -41,14 +41,36 @@ class Launch:
 class Runtime:
     def __init__(self, driver: Driver) -> None:
         self.driver, self.config = driver, driver.config
-        self._ordering = Ordering(driver)
-        self._team = Team(self._ordering, self._find_code)
+        self.retired: dict[int, str] = {}
+        """The tiles that are out of service, and why."""
+        self._form_team()
         self._code: OrderedDict[Kernel, Storage] = OrderedDict()
         self._launch: Launch | None = None
         self._checked_races = False
         self._scheduler_valid = True
         self.on_read: Callable[[Any], None] | None = None
         """Gets each array that a tensor gives to the host."""
+
+    def tiles(self) -> list[int]:
+        """Those in service, of which there must be one."""
+        tiles = [tile for tile in range(self.config.tiles) if tile not in self.retired]
+        if not tiles:
+            lines = [f"  tile {tile}: {reason}" for tile, reason in sorted(self.retired.items())]
+            raise DeviceError("\n".join(["no tile is left in service.", *lines]))
+        return tiles
+
+    def check_tile(self, tile: int) -> None:
+        if tile in self.retired:
+            raise ShapeError(
+                f"tile {tile} is retired, as {self.retired[tile]}. A new program's `tiles` are the others"
+            )
+
+    def retire(self, tile: int, reason: str) -> None:
+        """Give `tile` no more work. The device must be idle."""
+        self.retired[tile] = reason
+        self._scheduler_valid = False
+        if len(self.retired) < self.config.tiles:
+            self._form_team()
 
     def allocate(self, size: int) -> Storage:
         self.driver.check()
@@ -81,6 +103,8 @@ class Runtime:
     def operation(self, name: str, inputs: Sequence[Storage], *outputs: Storage) -> Iterator[Team]:
         """Lend the tiles to the kernels of one op."""
         self.driver.check()
+        if self.retired:
+            self.tiles()  # Raises if none is left.
         for storage in inputs:
             storage.check()
         if not self._scheduler_valid:
@@ -151,6 +175,10 @@ class Runtime:
         self._ordering.restart()
         if self._launch is not None:
             self._end_launch()
+
+    def _form_team(self) -> None:
+        self._ordering = Ordering(self.driver, self.tiles())
+        self._team = Team(self._ordering, self._find_code)
 
     def _find_code(self, kernel: Kernel) -> View:
         return code_view(self.code(kernel).address, kernel)

@@ -49,7 +49,7 @@ def attend(
     if out.size == 0:
         return
     config = team.config
-    rows = min(q.shape[2] * q.shape[1] // k.shape[1], MAX_BLOCK, -(-prod(q.shape[:3]) // config.tiles))
+    rows = min(q.shape[2] * q.shape[1] // k.shape[1], MAX_BLOCK, -(-prod(q.shape[:3]) // len(team.tiles)))
     rows = largest_block(config, rows, KEYS, config.sram_bytes // PIECE_SHARE // 4)[0]
     while 2 * sum(_sizes(config, rows, q, v).values()) > resident_bytes(config):
         rows = 1 << (rows - 1).bit_length() - 1

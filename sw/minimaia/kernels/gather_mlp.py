@@ -34,25 +34,27 @@ class Layout:
     """SRAM holds a panel of `rows` of the input and of the hidden activations, then sums and weights."""
 
     config: Config
+    tiles: int
     rows: int
     x: View
     hidden: int
     exchange: Format
 
     @classmethod
-    def choose(cls, config: Config, total: int, x: View, w: View, exchange: Format) -> "Layout | None":
+    def choose(
+        cls, config: Config, tiles: int, total: int, x: View, w: View, exchange: Format
+    ) -> "Layout | None":
         """The one with the fewest panels for `total` rows like those of `x`, if enough of them fit."""
         hidden = w.shape[0]
         if 0 in (x.size, hidden):
             return None
         tallest = min(total, ACCUMULATOR_ROWS // 2 // accumulator_rows(config, 1, WIDTH))
         bandwidth = min(config.memory_bytes_per_cycle, config.word_bytes)
-        fewest = -(
-            -config.macs_per_cycle * w.format.block_bytes // (w.format.block * bandwidth * LONGEST_REREAD)
-        )
+        macs = config.macs_per_cycle // config.tiles * tiles
+        fewest = -(-macs * w.format.block_bytes // (w.format.block * bandwidth * LONGEST_REREAD))
         for rows in range(tallest, min(total, fewest) - 1, -1):
-            if cls(config, rows, x, hidden, exchange).pieces >= FEWEST_PIECES:
-                return cls(config, even(total, rows, 1), x, hidden, exchange)
+            if cls(config, tiles, rows, x, hidden, exchange).pieces >= FEWEST_PIECES:
+                return cls(config, tiles, even(total, rows, 1), x, hidden, exchange)
         return None
 
     @property
@@ -79,7 +81,7 @@ class Layout:
 
     def strips(self, address: int) -> tuple[list[View], list[View], int]:
         """The input and the hidden activations as strips of columns, each usable alone, and their end."""
-        width, sides = WIDTH * self.config.tiles, []
+        width, sides = WIDTH * self.tiles, []
         for total, format in ((self.x.shape[-1], self.x.format), (self.hidden, self.exchange)):
             strips = []
             for col in range(0, total, width):
@@ -102,13 +104,13 @@ def gathered_layers(
     team.lead = 0
     workers = [_Worker(tile, layout) for tile in team.tiles]
     inputs, hidden, _ = layout.strips(workers[0].whole.address)
-    everyone = range(len(workers))
+    everyone = [tile.node for tile in team.tiles]
     owned = [range(part.start, part.stop, WIDTH) for part in cuts(out.shape[1], len(workers), WIDTH)]
 
     def fetch(row: int) -> None:
         for index, strip in enumerate(inputs):
             source = x.block(row, layout.rows, index * inputs[0].shape[1], strip.shape[1])
-            team.multicast(strip.block(0, source.shape[0], 0, source.shape[1]), source, everyone)
+            team.multicast(strip.block(0, source.shape[0], 0, source.shape[1]), source, team.tiles)
 
     fetch(0)
     for row in range(0, x.shape[0], layout.rows):

@@ -62,7 +62,7 @@ def mlp(
     config, between = x.runtime.config, between if between.is_mx else BF16
     layout = None
     if config.is_cluster:
-        layout = Layout.choose(config, prod(x.shape[:-1]), x.view, w1.view, between)
+        layout = Layout.choose(config, len(x.runtime.tiles()), prod(x.shape[:-1]), x.view, w1.view, between)
     # Only DMA quantises to MX, and a lone tile's DMA writes only device memory.
     alone = (
         not config.is_cluster

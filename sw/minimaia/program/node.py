@@ -37,6 +37,12 @@ class Node:
         self.writes: set[Storage] = set()
         self._free = range(self._runtime.config.node_bytes(number))
 
+    @property
+    def in_use(self) -> bool:
+        """Whether it has commands, or anything that other nodes' commands could reach. Internal."""
+        has_buffers = len(self._free) < self._runtime.config.node_bytes(self.number)
+        return has_buffers or bool(self.commands.semaphores) or any(self.commands.entries().values())
+
     def buffer(self, shape: int | Sequence[int], format: str = "f32") -> Buffer:
         """Allocate SRAM, with undefined contents, for as long as the program runs."""
         return Buffer(self, self.allocate(View.dense(0, parse_shape(shape), parse_format(format))))

@@ -33,18 +33,18 @@ class Program:
     def __init__(self, device: "Device") -> None:
         self.runtime = device.runtime
         config = device.config
-        self.tiles = tuple(Tile(self, number) for number in range(config.tiles))
+        self.tiles = tuple(Tile(self, number) for number in self.runtime.tiles())
+        """Those in service."""
         self.nodes: tuple[Node, ...] = (
             *self.tiles,
             *(Node(self, n) for n in range(config.tiles, config.nodes)),
         )
 
     def tile(self, number: int) -> Tile:
-        if number not in range(len(self.tiles)):
-            raise ShapeError(
-                f"there is no tile {number!r}: the device has {len(self.tiles)}, numbered from 0"
-            )
-        return self.tiles[number]
+        if number not in range(count := self.runtime.config.tiles):
+            raise ShapeError(f"there is no tile {number!r}: the device has {count}, numbered from 0")
+        self.runtime.check_tile(number)
+        return next(tile for tile in self.tiles if tile.number == number)
 
     @property
     def hub(self) -> Node:
@@ -108,11 +108,18 @@ class Program:
                 lines += [f"{node.name} code at {code.address:#x}:", disassemble(kernel)]
         return "\n".join(lines)
 
+    def check_tiles(self) -> None:
+        """Raise if a tile that has a part in this has been retired since. Internal."""
+        for tile in self.tiles:
+            if tile.in_use:
+                self.runtime.check_tile(tile.number)
+
     def compile(self) -> Launch:
         return Launch(
             commands={
-                queue_index(node, engine): self.nodes[node].commands.entries()[engine]
-                for node, engine in self.runtime.config.queues
+                queue_index(node.number, engine): node.commands.entries()[engine]
+                for node in self.nodes
+                for engine in self.runtime.config.engines(node.number)
             },
             semaphores={
                 (node.number, semaphore.number): (semaphore.name, semaphore.initial)
@@ -134,7 +141,7 @@ class Program:
         """For each of `nodes`, the waits and signals that name its own semaphores."""
         waits, signals = totals(wait, self), totals(signal, self)
         for semaphore in (*waits, *signals):
-            if self.nodes[semaphore.owner.node] not in nodes:
+            if all(semaphore.owner is not node.commands for node in nodes):
                 raise ShapeError(
                     f'semaphore "{semaphore.name}" belongs to the hub, which takes no part in this'
                 )
@@ -153,5 +160,9 @@ class Program:
             raise ShapeError(f"{name} takes a tensor of this device, not {tensor!r}")
         if program_of(name, buffers) is not self:
             raise ShapeError(f"the buffers of {name} belong to another program")
+        if by == "blocks" and len(self.tiles) < self.runtime.config.tiles:
+            raise ShapeError(
+                f"{name} by blocks needs the whole mesh, and a tile is retired: go by rows or columns"
+            )
         shapes, cols = [buffer.shape for buffer in buffers], self.runtime.config.mesh_cols
         return [subscript(tensor.view, place) for place in places(name, tensor.shape, shapes, by, cols)]

@@ -30,11 +30,14 @@ _TRANSFERS = (Engine.DMA_IN, Engine.DMA_OUT)
 
 
 class Ordering:
-    def __init__(self, driver: Driver) -> None:
-        self.driver = driver
+    def __init__(self, driver: Driver, tiles: Sequence[int]) -> None:
+        self.driver, self.tiles = driver, tiles
         self.source = ""
         """What errors say of the commands being issued."""
         config = driver.config
+        self._nodes = [*tiles, *range(config.tiles, config.nodes)]
+        """Those in service. A retired tile may never answer, so nothing is sent to it."""
+        self._everywhere = sum(1 << node for node in self._nodes)
         self._public = [config.is_cluster and queue.engine in _TRANSFERS for queue in driver.queues]
         self._semaphores = [
             len(Engine) + len(_TRANSFERS) * queue.tile + queue.engine if public else queue.engine
@@ -58,10 +61,10 @@ class Ordering:
         self._in_epoch = 0
 
     def restore_semaphores(self) -> None:
-        everywhere = range(self.driver.config.nodes)
         for queue, number, public in zip(self.driver.queues, self._semaphores, self._public, strict=True):
-            for node in everywhere if public else [queue.tile]:
-                self.driver.set_semaphore(node, number, queue.issued & COUNT_MASK)
+            if queue.tile in self._nodes:
+                for node in self._nodes if public else [queue.tile]:
+                    self.driver.set_semaphore(node, number, queue.issued & COUNT_MASK)
 
     def uses(self, address: int, size: int) -> bool:
         """Whether a command that may be unfinished touches this range of device memory."""
@@ -123,7 +126,7 @@ class Ordering:
         self._in_epoch += queue.issued - before
 
     def _announcement(self, queue: Queue, commands: int) -> int:
-        others = (1 << self.driver.config.nodes) - 1 ^ 1 << queue.tile
+        others = self._everywhere ^ 1 << queue.tile
         number = self._semaphores[queue_index(queue.tile, queue.engine)]
         return pack(Signal(number, commands & COUNT_MASK, wrap=1, nodes=others))
 

@@ -1,6 +1,5 @@
-"""All the tiles of a device, as a kernel's entry point sees them."""
+"""The tiles in service, as a kernel's entry point sees them."""
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
@@ -19,7 +18,7 @@ SHORTEST_MULTICAST = 2048
 class Team:
     def __init__(self, ordering: Ordering, find_code: Callable[[Kernel], View]) -> None:
         self.config = ordering.driver.config
-        self.tiles = [Workspace(ordering, node, find_code) for node in range(self.config.tiles)]
+        self.tiles = [Workspace(ordering, node, find_code) for node in ordering.tiles]
         self._ordering = ordering
         self.restart()
 
@@ -70,31 +69,30 @@ class Team:
             for tile in self.tiles:
                 tile.held = None
         for steps in zip_longest(*shares):
-            alike: defaultdict[Hashable, list[int]] = defaultdict(list)
-            for node, step in enumerate(steps):
+            alike: dict[Hashable, tuple[Step, list[Workspace]]] = {}
+            for tile, step in zip(self.tiles, steps, strict=True):
                 if step is not None:
-                    alike[self._shareable(step) or node].append(node)
-            for nodes in alike.values():
-                step = steps[nodes[0]]
-                if len(nodes) > 1 and step.far:
-                    self.multicast(step.work.writes[0], step.far, nodes)
+                    alike.setdefault(self._shareable(step) or tile, (step, []))[1].append(tile)
+            for step, tiles in alike.values():
+                if len(tiles) > 1 and step.far:
+                    self.multicast(step.work.writes[0], step.far, tiles)
                 else:
-                    self._ordering.issue(nodes[0], *step)
+                    self._ordering.issue(tiles[0].node, *step)
         self.settle()
 
-    def multicast(self, buffer: View, source: View, nodes: Sequence[int]) -> None:
+    def multicast(self, buffer: View, source: View, tiles: Sequence[Workspace]) -> None:
         """Load `source` into the same `buffer` of several tiles. The hub reads it, once, if L2 has room."""
         hub, parts = self.config.tiles, self._l2.find(source, buffer)
         if not parts:
             copy = self._l2.add(source, buffer)
             if copy is None:
-                for node in nodes:
-                    self.tiles[node].load(buffer, source)
+                for tile in tiles:
+                    tile.load(buffer, source)
                 return
             self._ordering.issue(hub, dma.load(copy, source), source)
             parts = [(buffer, copy)]
         for part, copy in parts:
-            self._ordering.issue(hub, dma.store(part, copy), part, nodes)
+            self._ordering.issue(hub, dma.store(part, copy), part, [tile.node for tile in tiles])
         self._ordering.settle_sram()
 
     @staticmethod

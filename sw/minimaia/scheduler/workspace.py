@@ -28,15 +28,15 @@ class Workspace:
     While n buffers are in use, none larger than 1 / (2n + 1) of SRAM, another of that size always fits.
     """
 
-    def __init__(self, ordering: Ordering, tile: int, find_code: Callable[[Kernel], View]) -> None:
+    def __init__(self, ordering: Ordering, node: int, find_code: Callable[[Kernel], View]) -> None:
         whole = ordering.driver.config
-        share = max(1, whole.memory_bytes_per_cycle // whole.tiles)
+        share = max(1, whole.memory_bytes_per_cycle // len(ordering.tiles))
         self.config = replace(whole, mesh_rows=1, mesh_cols=1, memory_bytes_per_cycle=share)
         """This tile alone, with its share of memory's bandwidth."""
         self.in_cluster = whole.is_cluster
         self.held: list[Step] | None = None
         """Where commands go instead of their queues, until the other tiles have theirs."""
-        self._ordering, self._tile, self._find_code = ordering, tile, find_code
+        self._ordering, self.node, self._find_code = ordering, node, find_code
         self._word = self.config.word_bytes
         self.forget_programs()
         self.restart()
@@ -133,6 +133,6 @@ class Workspace:
 
     def _issue(self, work: Work, far: View | None = None, nodes: Sequence[int] = ()) -> None:
         if self.held is None:
-            self._ordering.issue(self._tile, work, far, nodes)
+            self._ordering.issue(self.node, work, far, nodes)
         else:
             self.held.append(Step(work, far, nodes))
