@@ -5,6 +5,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -14,9 +15,9 @@ from minimaia_hw.spec.config import PRESETS, Config
 from minimaia_hw.spec.errors import ConfigError
 
 FILE_VERSION = 1
-_FIELDS = {field.name.replace("_", ".", 1): field.name for field in fields(Config)}
-_SECTIONS = {key.partition(".")[0] for key in _FIELDS}
-_KEYS = ["version", "base", *_FIELDS]
+FIELDS = {field.name.replace("_", ".", 1): field.name for field in fields(Config)}
+_SECTIONS = {key.partition(".")[0] for key in FIELDS}
+_BOOLEAN = re.compile(r"""(?P<kept>"(?:\\.|[^"\\\n])*"|'[^'\n]*'|#.*)|\b(?:true|false)\b""", re.I)
 
 
 def resolve_config(config: str | os.PathLike[str] | Config) -> Config:
@@ -28,12 +29,20 @@ def resolve_config(config: str | os.PathLike[str] | Config) -> Config:
     if isinstance(config, str) and config.lower() in PRESETS:
         return PRESETS[config.lower()]
     path = Path(config)
+    presets, hint = ", ".join(PRESETS), _nearest(str(config), PRESETS)
+    with reading(path, missing=f"{str(config)!r} is neither a preset ({presets}) nor a file{hint}"):
+        settings = {key: unquote(value) for key, value in read_settings(path).items()}
+        base = preset(settings.pop("base", "tile"))
+        return replace(base, **{field_name(key): value for key, value in settings.items()})
+
+
+@contextmanager
+def reading(path: Path, *, missing: str) -> Iterator[None]:
+    """Whatever goes wrong with the file in this block becomes a `ConfigError` that names it."""
     try:
-        return _parse(_decode(_expand(path).read_bytes()))
+        yield
     except FileNotFoundError:
-        presets = ", ".join(PRESETS)
-        hint = _nearest(str(config), PRESETS)
-        raise ConfigError(f"{str(config)!r} is neither a preset ({presets}) nor a file{hint}") from None
+        raise ConfigError(missing) from None
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -56,26 +65,34 @@ def _decode(raw: bytes) -> str:
     return re.sub(r"\r+\n?", "\n", raw.decode("utf-16" if wide else "utf-8-sig"))
 
 
-def _parse(text: str) -> Config:
+def read_settings(path: Path) -> dict[str, Any]:
+    """The file's values as they were typed, by key in lower case. Its version is checked, and left out."""
     # TOML's booleans are lower case only, but Python users write False.
-    text = re.sub(r"(?i)=[ \t]*(true|false)\b", lambda match: match[0].lower(), text)
+    text = _BOOLEAN.sub(lambda match: match["kept"] or match[0].lower(), _decode(_expand(path).read_bytes()))
     settings: dict[str, Any] = {}
     for key, value in _flatten(tomllib.loads(text), ""):
         if key in settings:
             raise ConfigError(f"{key} is set twice")
-        settings[key] = _unquote(value)
+        settings[key] = value
 
     # First, because a newer file may hold keys that this release does not know.
-    version = settings.pop("version", FILE_VERSION)
+    version = unquote(settings.pop("version", FILE_VERSION))
     if type(version) is not int or version != FILE_VERSION:
         raise ConfigError(f"version is {version!r}, but this release reads only version {FILE_VERSION}")
-    base = settings.pop("base", "tile")
+    return settings
+
+
+def preset(base: object) -> Config:
     if not isinstance(base, str) or base not in PRESETS:
         raise ConfigError(f"base must be {' or '.join(PRESETS)}, not {base!r}{_nearest(str(base), PRESETS)}")
-    for key in settings:
-        if key not in _FIELDS:
-            raise ConfigError(f"unknown key {key}{_advice(key)}")
-    return replace(PRESETS[base], **{_FIELDS[key]: value for key, value in settings.items()})
+    return PRESETS[base]
+
+
+def field_name(key: str, *others: str) -> str:
+    """The field of `Config` that `key` sets. `others` are more keys that the file may have at its top."""
+    if key not in FIELDS:
+        raise ConfigError(f"unknown key {key}{_advice(key, ['version', 'base', *others])}")
+    return FIELDS[key]
 
 
 def _flatten(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -87,7 +104,7 @@ def _flatten(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
             yield key, value
 
 
-def _unquote(value: Any) -> Any:
+def unquote(value: Any) -> Any:
     if isinstance(value, str):
         value = value.strip().lower()
         if re.fullmatch(r"[+-]?[0-9]{1,18}", value):
@@ -96,12 +113,12 @@ def _unquote(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _advice(key: str) -> str:
+def _advice(key: str, top: list[str]) -> str:
     name = key.rpartition(".")[2]
-    if name in ("version", "base"):
+    if name in top:
         return f"; {name} goes above the first section"
-    misplaced = [valid for valid in _FIELDS if valid.endswith(f".{name}")]
-    return _nearest(key, misplaced or _KEYS, cutoff=0)
+    misplaced = [valid for valid in FIELDS if valid.endswith(f".{name}")]
+    return _nearest(key, misplaced or [*top, *FIELDS], cutoff=0)
 
 
 def _nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
 _INTERNAL = (f"{_PACKAGE}{os.sep}", contextlib.__file__)
-_SCRIPTS = tuple(f"{_PACKAGE / name}{os.sep}" for name in ("cli", "bench"))
+_SCRIPTS = tuple(f"{_PACKAGE / name}{os.sep}" for name in ("cli", "bench", "experiments"))
 """These use the library as a user's script does."""
 
 

@@ -13,7 +13,7 @@ from importlib.metadata import version
 from minimaia_hw.spec.errors import ConfigError, Error, OutOfMemoryError, ShapeError
 
 from ..files import FileError
-from . import bench, board, demo, doctor, generate, matmul, quantize, synth, verilog
+from . import bench, board, demo, doctor, generate, matmul, quantize, sweep, synth, verilog
 
 COMMANDS = {
     "demo": demo,
@@ -21,6 +21,7 @@ COMMANDS = {
     "generate": generate,
     "quantize": quantize,
     "bench": bench,
+    "sweep": sweep,
     "verilog": verilog,
     "synth": synth,
     "board": board,

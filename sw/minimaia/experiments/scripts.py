@@ -41,12 +41,14 @@ class Script:
     The global generators of `random` and numpy are seeded for it. It can still be random in other ways.
     """
 
+    name: str
+    """As it was typed."""
     path: Path
     text: str
     arguments: tuple[str, ...]
 
     @classmethod
-    def read(cls, path: Path, arguments: Sequence[str]) -> Self:
+    def read(cls, name: str, path: Path, arguments: Sequence[str]) -> Self:
         try:
             if path.stat().st_size > MOST_BYTES:
                 raise FileError(f"{path} is too long for a script: the limit is {MOST_BYTES >> 20} MiB")
@@ -56,7 +58,7 @@ class Script:
             raise FileError(f"cannot read {path}: {error.strerror}") from None
         except (SyntaxError, ValueError) as error:
             raise ConfigError(f"{path} is not valid Python: {error}") from None
-        return cls(path.absolute(), text, tuple(arguments))
+        return cls(name, path.absolute(), text, tuple(arguments))
 
     @property
     def identity(self) -> Mapping[str, Any]:
@@ -64,7 +66,7 @@ class Script:
         return {"name": self.path.name, "script text": digest, "arguments": self.arguments}
 
     def __str__(self) -> str:
-        return f"{self.path.name} {shlex.join(self.arguments)}".strip()
+        return f"{self.name} {shlex.join(self.arguments)}".strip()
 
     def __call__(self, dev: Device) -> list[NDArray[Any]]:
         results: list[NDArray[Any]] = []
@@ -112,9 +114,17 @@ def _lending(dev: Device, results: list[NDArray[Any]]) -> Iterator[None]:
         if not any(name.startswith("minimaia.ops") for name in modules):
             results.append(array.copy())
 
+    _forget_default_device()
     token, dev.runtime.on_read = lent_device.set(dev), record
     try:
         yield
     finally:
         lent_device.reset(token)
         dev.runtime.on_read = None
+        _forget_default_device()
+
+
+def _forget_default_device() -> None:
+    """PyTorch's backend opens one when a script names none, and would keep it for the next script."""
+    if session := sys.modules.get("minimaia.aten.session"):
+        session._default_device.cache_clear()

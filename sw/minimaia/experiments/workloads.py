@@ -40,7 +40,7 @@ def parse_workload(text: str, directory: Path = Path()) -> Workload:
         return BuiltIn.parse(name.lower(), words)
     for path, arguments in ((text.strip(), []), (name, words)):
         if script := _find(path, directory):
-            return Script.read(script, arguments)
+            return Script.read(path, script, arguments)
     if not name:
         raise ConfigError(f"the workload {text!r} {f'has {words[0]}' if words else 'is empty'}")
     hint = "".join(f"; did you mean {near}?" for near in get_close_matches(name.lower(), KINDS, n=1))

@@ -1,0 +1,124 @@
+"""Run a workload on a grid of configurations, and plot cycles against cost."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from minimaia_hw.spec.errors import ConfigError
+
+from ..columns import align
+from ..config_file import resolve_config
+from ..driver.progress import busy
+from ..experiments import (
+    Row,
+    Store,
+    add_run_arguments,
+    add_workload_argument,
+    parse_workload,
+    read_placement,
+    run_tasks,
+    write_csv,
+)
+from ..experiments.sweep import pareto
+from ..experiments.sweep.grid import read_grid
+from ..experiments.sweep.measure import AREA, Plan
+from ..fpga.families import FAMILIES
+from ..fpga.tools import YOSYS
+
+DEFAULT_CONFIG = "the file's base"
+TABLE, PLOT = "sweep.csv", "pareto.png"
+_JSON_VERSION = 1
+_MOST_SHOWN = 40
+_MOST_REASONS = 5
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE.toml", type=Path, help="a configuration with lists for values")
+    add_run_arguments(parser)
+    add_workload_argument(parser, default=None)
+    parser.add_argument("--area", action="store_true", help="also synthesise each design: minutes for each")
+    parser.add_argument("--family", type=str.lower, choices=FAMILIES, help="for --area (default: ecp5)")
+    parser.add_argument(
+        "--cost",
+        type=str.lower,
+        choices=pareto.COSTS,
+        metavar="COLUMN",
+        help=f"the plot's other axis (default: the first that varies of {', '.join(pareto.COSTS)})",
+    )
+
+
+def run(args: argparse.Namespace) -> bool:
+    placement = read_placement(args)
+    if not args.area and (args.family or args.cost in AREA):
+        raise ConfigError(f"{'--family' if args.family else f'--cost {args.cost}'} needs --area")
+    points = read_grid(
+        args.file,
+        base=None if args.config is DEFAULT_CONFIG else resolve_config(args.config),
+        workload=None if args.workload is None else parse_workload(args.workload),
+    )
+    if args.area and args.scheduler is None:
+        YOSYS.command()  # Or its absence would show only after all the runs.
+    plan = Plan(points, (args.family or "ecp5") if args.area else None)
+    tasks, table, picture = plan.tasks, args.output / TABLE, args.output / PLOT
+
+    with Store(args.output, plan.settings, tasks=len(tasks)) as store:
+        if len(plan.designs) > 1 and len(store.results) < len(tasks):
+            print(f"The grid has {len(plan.designs):,} designs. Each new one takes a build", file=sys.stderr)
+        rows = plan.table(run_tasks(tasks, store, placement, unit="runs"))
+        cost, ran = args.cost or pareto.choose_cost(rows), any(row["cycles"] for row in rows)
+        pareto.mark_front(rows, cost)
+        write_csv(table, rows)
+        if ran:
+            with busy("plotting"):
+                pareto.plot(picture, rows, cost)
+        else:
+            picture.unlink(missing_ok=True)
+
+    if args.json:
+        files = {"table": str(table), "plot": str(picture) if ran else None}
+        print(json.dumps({"version": _JSON_VERSION, **files, "cost": cost, "points": rows}, indent=2))
+    else:
+        wrote = f"Wrote {table} and {picture}" if ran else f"No point ran. Wrote {table}"
+        print("\n\n".join(filter(None, [_measured(rows, cost), _failed(rows), wrote])))
+    return ran
+
+
+def _measured(rows: Sequence[Row], cost: str) -> str:
+    if not (ran := [row for row in rows if row["cycles"]]):
+        return ""
+    shown = ran if len(ran) <= _MOST_SHOWN else [row for row in ran if row["pareto"]][:_MOST_SHOWN]
+    varied = [*pareto.varying(ran, ["workload"]), *pareto.varying(ran)]
+    columns = list(dict.fromkeys(["point", *varied, cost, *["luts"] * ("luts" in ran[0]), "cycles"]))
+    lines = [
+        [*(_text(row[column]) for column in columns), f"{row['utilisation']:.1%}", "*" * row["pareto"]]
+        for row in shown
+    ]
+    note = "" if shown is ran else f". {len(ran) - len(shown):,} more points are in the table"
+    table = align([[*columns, "utilisation", "front"], *lines])
+    return f"{table}\n\nThe front is of cycles against {cost}{note}"
+
+
+def _text(value: object) -> str:
+    return (
+        json.dumps(value)
+        if isinstance(value, bool)
+        else f"{value:,}"
+        if isinstance(value, int)
+        else str(value)
+    )
+
+
+def _failed(rows: Sequence[Row]) -> str:
+    reasons: dict[str, list[int]] = {}
+    for row in rows:
+        if row["error"]:
+            reasons.setdefault(row["error"], []).append(row["point"])
+    lines = [
+        f"Point {first}{f' and {len(more):,} more' * bool(more)} did not run: {reason}"
+        for reason, (first, *more) in reasons.items()
+    ]
+    if len(lines) > _MOST_REASONS:
+        lines[_MOST_REASONS:] = ["The table has the other reasons"]
+    return "\n".join(lines)
