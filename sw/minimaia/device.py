@@ -21,6 +21,7 @@ from .driver.driver import Driver
 from .profiler import Profile, profiling
 from .program.listing import list_unfinished
 from .runtime import Launch, Runtime
+from .self_test import self_test
 from .tensor import Tensor, empty
 from .view import parse_format, parse_shape
 
@@ -120,6 +121,13 @@ class Device:
     def reset(self) -> None:
         """Recover from an error. Tensors keep their contents; those whose work was lost raise when used."""
         self.runtime.reset()
+
+    def self_test(self) -> dict[int, str]:
+        """Reset, test every tile in service, and retire those that fail. Tensors keep their contents.
+
+        Returns all the retired tiles, each with its reason. If no tile is left, it raises `DeviceError`.
+        """
+        return self_test(self.runtime)
 
     def close(self) -> None:
         """Release the device. Work that nobody waited for is dropped."""

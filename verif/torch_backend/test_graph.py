@@ -82,8 +82,8 @@ def test_a_chain_writes_only_its_result(strict):
         assert (strict.counters() - before).bytes_written == x.nbytes
 
 
-@pytest.mark.parametrize("config", ["fpga", "cluster"])
-def test_fused_products_give_the_same_bits_on_other_presets(config):
+@pytest.mark.parametrize(("config", "retired"), [("fpga", []), ("cluster", []), ("cluster", [0])], ids=str)
+def test_fused_products_give_the_same_bits_on_other_presets(config, retired):
     layer, filters = torch.nn.Linear(70, 130), torch.nn.Conv2d(5, 40, 3, padding=1)
     x, residual, image, skip = map(torch.randn, [(2, 50, 70), (2, 50, 130), (2, 5, 9, 11), (2, 40, 9, 11)])
 
@@ -94,7 +94,10 @@ def test_fused_products_give_the_same_bits_on_other_presets(config):
     with torch.no_grad():
         expected = run()
         with mm.Device(config, "model") as other, mm.torch.use(other, strict=True):
+            for tile in retired:
+                other.runtime.retire(tile, "it is broken")
             assert all(map(torch.equal, run(), expected))
+            assert not any(queue.issued for queue in other.runtime.driver.queues if queue.tile in retired)
     assert (expected[0] - layer(x) * x[..., :1] - residual).abs().max() < 0.1
 
 

@@ -54,9 +54,17 @@ class Memory:
             )
         return Storage(address, size, self._dropped)
 
-    def _take(self, size: int, high: bool) -> int | None:
+    def in_use(self) -> list[range]:
+        self._reclaim()
+        edges = [0, *(edge for gap in self._space.gaps for edge in gap), self.size]
+        return list(map(range, edges[::2], edges[1::2]))
+
+    def _reclaim(self) -> None:
         while self._dropped:
             self._space.free(*self._dropped.pop())
+
+    def _take(self, size: int, high: bool) -> int | None:
+        self._reclaim()
         return self._space.allocate(size, high=high)
 
     def expect(self, storage: Storage, queue: Queue) -> None:
