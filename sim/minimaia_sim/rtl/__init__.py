@@ -1,5 +1,6 @@
 """The `rtl` backend: the chip in Verilator, behind a native harness with a memory model."""
 
 from .backend import RtlBackend
+from .injectable import InjectableBackend, OutOfCycles, Site
 
-__all__ = ["RtlBackend"]
+__all__ = ["InjectableBackend", "OutOfCycles", "RtlBackend", "Site"]

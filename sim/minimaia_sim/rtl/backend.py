@@ -46,6 +46,7 @@ class RtlBackend:
     """
 
     timed = True
+    _harness = build.ORDINARY
 
     def __init__(self, config: Config, *, waves: Path | None = None, seed: int | None = None) -> None:
         if waves is not None:
@@ -54,7 +55,8 @@ class RtlBackend:
         self._lock = threading.RLock()
         self._failure = ""
         self._handle = c_void_p()
-        entry = build.simulator(build.chip(config), waves=waves is not None)
+        entry = build.simulator(build.chip(config), waves=waves is not None, harness=self._harness)
+        self._directory = entry.path
         try:
             self._library = _load(entry.path / build.LIBRARY)
             status = self._library.mm_open(

@@ -73,8 +73,10 @@ public:
     explicit Handshake(const char* channel) : channel_(channel) {}
 
     bool transfers(bool valid, bool ready, const Payload& payload) {
+#ifndef INJECTABLE  // A real memory takes whatever a fault has made of a stalled request.
         if (stalled_ && !valid) violation(std::string(channel_) + " was withdrawn while stalled");
         if (stalled_ && !(payload == held_)) violation(std::string(channel_) + " changed while stalled");
+#endif
         stalled_ = valid && !ready;
         if (stalled_) held_ = payload;
         return valid && ready;

@@ -9,7 +9,7 @@ VPATH := include
 
 # Hidden symbols keep the builds of several configurations apart in one process.
 FLAGS := -std=gnu++17 -w -pipe -fPIC -fvisibility=hidden -fcf-protection=none -fno-stack-protector \
-	-I. -Iinclude -Iinclude/vltstd -DWORD_BYTES=$(WORD_BYTES) -DVL_USER_FATAL -DVL_TIME_CONTEXT \
+	-I. -Iinclude -Iinclude/vltstd $(DEFINES) -DVL_USER_FATAL -DVL_TIME_CONTEXT \
 	-DVM_COVERAGE=0 -DVM_SC=0 -DVM_TRACE=$(VM_TRACE) -DVM_TRACE_FST=$(VM_TRACE_FST) $(USER_CPPFLAGS)
 $(HOT): OPTIMISE := -O2
 $(RUNTIME): OPTIMISE := -O1

@@ -6,6 +6,9 @@
 #if VM_TRACE
 #include "verilated_fst_c.h"
 #endif
+#ifdef INJECTABLE
+#include "injector.h"
+#endif
 
 // Verilator's own would abort the Python process.
 void vl_fatal(const char* file, int line, const char*, const char* message) {
@@ -133,6 +136,9 @@ private:
         for (const int level : {0, 1}) {
             top_.clk = level;
             top_.eval();
+#ifdef INJECTABLE
+            if (level) injector.after_edge();
+#endif
 #if VM_TRACE
             waves_.dump(context.time());
             context.timeInc(HALF_PERIOD_NS);
@@ -171,6 +177,10 @@ private:
     Requests requests_{};
 #if VM_TRACE
     VerilatedFstC waves_;
+#endif
+#ifdef INJECTABLE
+public:
+    Injector injector{top_, -RESET_CYCLES - 1};
 #endif
 };
 
@@ -228,5 +238,8 @@ void mm_trace(Simulation* s, bool on) {
     s->tracing = on;
     std::vector<Event>().swap(s->events);
 }
+#ifdef INJECTABLE
+#include "exports.h"
+#endif
 }
 #pragma GCC visibility pop
