@@ -139,6 +139,16 @@ def test_a_fault_that_the_narrow_twin_lacks_is_found(plant, request, old, new, c
 
 
 @pytest.mark.full
+def test_a_fifo_that_never_fills_is_found_without_its_cover(plant):
+    plant(Fifo.elaborate, "~level[-1]", "level < depth - 1")
+    h = Harness(Fifo(1, 4))
+    buffers.fifo(h)
+    h.properties = [each for each in h.properties if each.label != "claim_takes_depth_and_one"]
+    with pytest.raises(ProofError, match="from reset: claim_fills_a_beat_a_cycle"):
+        prove({"broken/never_full": h})
+
+
+@pytest.mark.full
 def test_an_assumption_that_empties_a_claim_is_found():
     h = Harness(Skid(1))
     buffers.skid(h)

@@ -7,6 +7,8 @@ from minimaia_hw.parts.logic import fires
 from . import contents
 from .streams import in_order, offers, port_to_port
 
+_DEEPEST_SEARCHED = 64
+
 
 def skid(h):
     i, o = h.block.i, h.block.o
@@ -24,7 +26,13 @@ def fifo(h):
     h.claim("takes_depth_and_one", i.ready == (backlog <= depth))
     # Synthesis is told that this never happens, and leaves out the bypass.
     h.claim("reads_no_row_being_written", ring.read != ring.write, when=fires(i) & ring.level.any())
-    h.cover("full", (backlog > depth) & h.so_far(i.valid & ~o.ready))
+
+    # No search reaches the end of a deep buffer, so this proves that a run from reset does.
+    filling, cycles = h.so_far(i.valid & ~o.ready), Signal(range(depth + 2))
+    h.m.d.sync += cycles.eq(cycles + (cycles <= depth))
+    h.claim("fills_a_beat_a_cycle", backlog == cycles, when=filling)
+    if depth <= _DEEPEST_SEARCHED:
+        h.cover("full", (backlog > depth) & filling)
 
 
 def pending(h):
