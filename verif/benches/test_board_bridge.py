@@ -1,20 +1,34 @@
-"""`Bridge`, through its UART pins. Frames are made here by hand, so the protocol's bytes are pinned."""
+"""`Bridge`, with its UART and its frames, through the UART's pins."""
 
-import re
 import struct
-import zlib
-from collections import deque
+from itertools import count
 
 import cocotb
 
 from minimaia_hw.boards.bridge import Bridge
 from verif.benches.kit.bench import start
-from verif.benches.kit.ports import axi_channel
-from verif.benches.kit.streams import Delay, Sink, Source
+from verif.benches.kit.serial_world import (
+    BUS_ERROR,
+    BUS_TIMEOUT,
+    DONE,
+    HELLO,
+    OUT_OF_SEQUENCE,
+    READ_MEMORY,
+    READ_REGISTER,
+    REFUSED,
+    WAIT,
+    WRITE_MEMORY,
+    WRITE_REGISTER,
+    World,
+    frame,
+    levels,
+    request,
+    with_crc,
+)
+from verif.benches.points import bridge as points
 
 SIZE, PATIENCE = 4096, 100
-HELLO, READ_MEMORY, WRITE_MEMORY, READ_REGISTER, WRITE_REGISTER, WAIT = range(1, 7)
-DONE, REFUSED, OUT_OF_SEQUENCE, BUS_ERROR, BUS_TIMEOUT = range(0x80, 0x85)
+GREETING = struct.pack("<II", 1, SIZE)
 
 
 def design(config):
@@ -25,103 +39,16 @@ def test_bridge(simulate):
     simulate()
 
 
-def frame(operation, sequence, address=0, count=0, data=b""):
-    body = struct.pack("<BIIH", operation, sequence % 2**32, address, count) + data
-    body += struct.pack("<I", zlib.crc32(body))
-    return b"~" + re.sub(rb"[}~]", lambda match: bytes([0x7D, match[0][0] ^ 0x20]), body) + b"~"
-
-
-class World:
-    """A host whose clock is `skew` times as slow as it should be, registers, and memory."""
-
-    def __init__(self, bench, period, skew):
-        self.bench, self.period, self.sequence = bench, period, 2**32 - 3
-        self.memory, self.writes = bytearray(bench.rng.bytes(SIZE)), []
-        self.response, self.silent = 0, False
-        self._levels, self._heard = deque(), bytearray()
-        ports = bench.ports
-        ports.period.set(period)
-        bench.spawn(self._talk(period * skew))
-        bench.spawn(self._listen())
-
-        ar, r, aw, w, b = (axi_channel(ports.registers, name) for name in ("ar", "r", "aw", "w", "b"))
-        reads, responses, addresses = Source(bench, r, 0.5), Source(bench, b, 0.5), deque()
-
-        def write(beat):
-            assert beat.strb == 0xF
-            self.writes.append((addresses.popleft(), beat.data))
-            responses.send([{"resp": self.response}])
-
-        def read(beat):
-            reads.send([{"data": beat.addr ^ 0x7E7D_0000, "resp": self.response}])
-
-        Sink(bench, ar, 0.5, on_beat=read, accepts=lambda: not self.silent)
-        Sink(
-            bench, aw, 0.5, on_beat=lambda beat: addresses.append(beat.addr), accepts=lambda: not self.silent
-        )
-        Sink(bench, w, 0.5, on_beat=write, accepts=lambda: bool(addresses))
-        answers = Source(bench, ports.memory.response)
-        self._answers = Delay(bench, 4, lambda byte: answers.send([byte]))
-        bench.each_cycle(self._access)
-
-    def _access(self):
-        if (port := self.bench.ports.memory.request).valid.bits():
-            request = port.payload.get()
-            if request.write:
-                self.memory[request.address] = request.byte
-            else:
-                self._answers.put(self.memory[request.address])
-
-    def _talk(self, period):
-        owed = 0
-        while True:
-            self.bench.ports.rx.set(self._levels.popleft() if self._levels else 1)
-            owed += period
-            while owed >= 1:
-                owed -= 1
-                yield
-
-    def _listen(self):
-        line = self.bench.ports.tx
-        while True:
-            yield
-            if not line.bits():
-                levels = [0]
-                for _ in range(10 * self.period - 1):
-                    yield
-                    levels.append(line.bits())
-                bits = levels[:: self.period]
-                assert levels == [bit for bit in bits for _ in range(self.period)] and bits[9], levels
-                self._heard.append(sum(bit << i for i, bit in enumerate(bits[1:9])))
-
-    async def send(self, data):
-        self._levels.extend(level for byte in data for level in (0, *(byte >> i & 1 for i in range(8)), 1))
-        await self.bench.until(lambda: not self._levels, "the line to be free", 100_000)
-
-    async def reply(self):
-        await self.bench.until(lambda: self._heard.count(0x7E) == 2, "a reply", 20_000)
-        body = re.sub(rb"(?s)}(.)", lambda match: bytes([match[1][0] ^ 0x20]), bytes(self._heard[1:-1]))
-        self._heard.clear()
-        assert body[-4:] == struct.pack("<I", zlib.crc32(body[:-4]))
-        return body[0], int.from_bytes(body[1:5], "little"), body[5:-4]
-
-    async def ask(self, operation, *arguments, step=1):
-        await self.send(frame(operation, self.sequence + step, *arguments))
-        result, sequence, data = await self.reply()
-        assert sequence == (self.sequence + step) % 2**32
-        self.sequence += step * (result != OUT_OF_SEQUENCE)
-        return result, data
-
-    async def expect_silence(self):
-        await self.bench.cycles(30 * self.period)
-        assert not self._heard
-
-
-async def greeted(dut, period=2, skew=1.0):
-    world = World(await start(dut), period, skew)
+async def connected(dut, period=2, skew=1.0):
+    world = World(await start(dut), SIZE, period, skew, points.answered)
     await world.bench.cycles(4)
+    return world
+
+
+async def greeted(dut):
+    world = await connected(dut)
     assert await world.ask(READ_REGISTER, 0, 4, step=1 - world.sequence) == (OUT_OF_SEQUENCE, b"")
-    assert await world.ask(HELLO) == (DONE, struct.pack("<II", 1, SIZE))
+    assert await world.ask(HELLO) == (DONE, GREETING)
     return world
 
 
@@ -144,14 +71,39 @@ async def every_operation_works_and_the_sequence_wraps(dut):
         assert await world.ask(WAIT, 0, 500) == (DONE, b"")
         took.append(world.bench.cycle - began)
     assert 490 < took[0] - took[1] < 510
+    points.WAITS.hit()
 
 
 @cocotb.test()
-@cocotb.parametrize(skew=[0.965, 1.035])
+async def any_byte_gets_through_in_any_part_of_a_frame(dut):
+    world = await greeted(dut)
+    assert await world.ask(WRITE_MEMORY, 0, 256, bytes(range(256))) == (DONE, b"")
+    assert await world.ask(READ_MEMORY, 0, 256) == (DONE, bytes(range(256)))
+
+    def escapes_in_both_crcs(sequence):
+        reply = with_crc(struct.pack("<BI", DONE, sequence) + GREETING)
+        return byte in request(HELLO, sequence)[-4:] and byte in reply[-4:]
+
+    for byte in b"}~":
+        sequence = next(filter(escapes_in_both_crcs, count(byte << 24)))
+        assert await world.ask(HELLO, step=sequence - world.sequence) == (DONE, GREETING)
+
+
+@cocotb.test()
+@cocotb.parametrize(skew=points.SKEWS)
 async def the_hosts_clock_may_be_off(dut, skew):
-    world = World(await start(dut), 17, skew)
-    await world.bench.cycles(4)
-    assert (await world.ask(HELLO))[0] == DONE
+    world = await connected(dut, 17, skew)
+    assert await world.ask(HELLO) == (DONE, GREETING)
+    points.CLOCKS.hit(skew)
+
+
+@cocotb.test()
+async def noise_between_two_bytes_is_no_byte(dut):
+    world, hello = await connected(dut, 8), frame(HELLO, 1)
+    for name, noise in {"glitch": [(0, 0.25)], "no stop bit": levels(b"a", stop=0)}.items():
+        await world.drive([*levels(hello[:5]), *noise, (1, 12), *levels(hello[5:])])
+        assert (await world.reply())[0] == DONE
+        points.NOISE.hit(name)
 
 
 @cocotb.test()
@@ -166,20 +118,34 @@ async def a_damaged_frame_changes_nothing(dut):
     await world.expect_silence()
     assert world.memory == before
     assert await world.ask(WRITE_MEMORY, 8, 2, b"ab") == (DONE, b"")
+    points.DROPS.hit("damaged")
+
+
+@cocotb.test()
+async def a_frame_that_comes_while_another_is_served_changes_nothing(dut):
+    world = await greeted(dut)
+    await world.send(frame(WAIT, world.sequence + 1, 0, 600))
+    await world.send(frame(WRITE_REGISTER, world.sequence + 2, 8, 4, bytes(4)))
+    assert world.bench.ports.busy.bits()
+    assert (await world.reply())[0] == DONE
+    await world.expect_silence()
+    assert not world.writes
+    points.DROPS.hit("busy")
 
 
 @cocotb.test()
 async def a_frame_may_pause_but_not_for_long(dut):
     world = await greeted(dut)
-    request = frame(WRITE_REGISTER, world.sequence + 1, 8, 4, bytes(4))
+    write = frame(WRITE_REGISTER, world.sequence + 1, 8, 4, bytes(4))
     for pause in (PATIENCE + 5, PATIENCE - 15):
         assert not world.writes
-        await world.send(request[:-1])
+        await world.send(write[:-1])
         await world.bench.cycles(pause * world.period)
-        await world.send(request[-1:])
+        await world.send(write[-1:])
         await world.bench.cycles(20)
     assert (await world.reply())[0] == DONE
     assert world.writes == [(8, 0)]
+    points.DROPS.hit("paused")
 
 
 @cocotb.test()
@@ -195,19 +161,30 @@ async def a_repeated_or_stale_write_changes_nothing(dut):
 
 
 @cocotb.test()
+async def a_repeated_read_is_done_again(dut):
+    world = await greeted(dut)
+    for step in (1, 0):
+        world.memory[0] = step
+        assert await world.ask(READ_MEMORY, 0, 1, step=step) == (DONE, bytes([step]))
+    for step in (1, 0):
+        assert await world.ask(READ_REGISTER, 4, 4, step=step) == (DONE, struct.pack("<I", 0x7E7D_0004))
+
+
+@cocotb.test()
 async def what_is_out_of_range_is_refused(dut):
     world = await greeted(dut)
     before = bytes(world.memory)
-    for request in (
+    for asked in (
         (WRITE_MEMORY, SIZE - 1, 2, b"ab"),
         (WRITE_MEMORY, 2**32 - 1, 2, b"ab"),
         (READ_MEMORY, 0, 2049),
+        (READ_REGISTER, 0, 8),
         (WRITE_REGISTER, 2**17, 4, bytes(4)),
         (WRITE_REGISTER, 2, 4, bytes(4)),
         (WRITE_REGISTER, 0, 1, b"a"),
         (7,),
     ):
-        assert await world.ask(*request) == (REFUSED, b""), request
+        assert await world.ask(*asked) == (REFUSED, b""), asked
     assert (world.memory, world.writes) == (before, [])
 
 
@@ -217,8 +194,10 @@ async def a_failing_or_silent_bus_is_reported_even_to_a_repeat(dut):
     world.response = 2
     for step in (1, 0):
         assert await world.ask(WRITE_REGISTER, 8, 4, bytes(4), step=step) == (BUS_ERROR, b"")
+    assert await world.ask(READ_REGISTER, 8, 4) == (BUS_ERROR, b"")
     world.response, world.silent = 0, True
-    for address in (4, 8):
-        assert await world.ask(READ_REGISTER, address, 4) == (BUS_TIMEOUT, b"")
+    assert await world.ask(READ_REGISTER, 4, 4) == (BUS_TIMEOUT, b"")
+    assert await world.ask(WRITE_REGISTER, 16, 4, bytes(4)) == (BUS_TIMEOUT, b"")
     world.silent = False
     assert await world.ask(READ_REGISTER, 12, 4) == (DONE, struct.pack("<I", 0x7E7D_000C))
+    assert world.writes == [(8, 0)]

@@ -10,6 +10,7 @@ from minimaia_hw.boards.memory import BlockMemory
 from verif.benches.kit.axi import pause_at_random
 from verif.benches.kit.bench import start
 from verif.benches.kit.streams import Source
+from verif.benches.points import board_memory as points
 
 SPAN = 128
 PLACES = [0, 2**16, 2**17 - SPAN // 2, 2**17 + 2**16, 2**18 - SPAN // 2, MEMORY_BYTES - SPAN]
@@ -41,7 +42,7 @@ class Host:
 
 
 async def set_up(dut, stall=0.0):
-    bench = await start(dut)
+    bench = points.watch(await start(dut))
     axi = AxiMaster(AxiBus.from_prefix(dut, "axi"), dut.clk)
     pause_at_random(bench, axi, stall)
     return bench, axi, Host(bench, stall)
@@ -71,6 +72,26 @@ async def each_port_reads_what_the_other_wrote_while_both_are_busy(dut, stall):
         assert read.result().data == contents[axi_reads]
     for place, data in contents.items():
         assert (await axi.read(place, SPAN)).data == data
+
+
+@cocotb.test(timeout_time=1, timeout_unit="ms")
+async def bursts_queue_up_behind_a_busy_host_and_responses_that_wait(dut):
+    bench, axi, host = await set_up(dut)
+    old, new = bench.rng.bytes(2 * SPAN), bench.rng.bytes(2 * SPAN + 1)
+    await axi.write(0, old)
+    for reads, writes in ((0, 2), (2, 0), (2, 2)):
+        axi.read_if.r_channel.pause = axi.write_if.b_channel.pause = True
+        read = [cocotb.start_soon(axi.read(0, len(old), arid=n)) for n in range(reads)]
+        written = [cocotb.start_soon(axi.write(4096, new, awid=n)) for n in range(writes)]
+        for bank in range(3):
+            await host.write(bank * 2**17 + 1024, old[bank:][:8])
+        await bench.cycles(60)
+        for bank in range(3):
+            assert await host.read(bank * 2**17 + 1024, 8) == old[bank:][:8]
+        axi.read_if.r_channel.pause = axi.write_if.b_channel.pause = False
+        assert [(await each).data for each in read] == [old] * reads
+        assert [(await each).resp for each in written] == [AxiResp.OKAY] * writes
+    assert (await axi.read(4096, len(new))).data == new
 
 
 @cocotb.test(timeout_time=1, timeout_unit="ms")

@@ -9,7 +9,7 @@ from verif.benches.kit import coverage
 from verif.benches.kit.coverage import BOTH, Point
 from verif.benches.points import page
 
-BLOCKS = {"parts", "sram", "sync", "control", "noc", "hub", "tensor", "vector", "dma"}
+BLOCKS = {"parts", "sram", "sync", "control", "noc", "hub", "tensor", "vector", "dma", "board"}
 
 
 def test_the_docs_list_the_points_of_every_block():
