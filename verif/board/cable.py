@@ -6,6 +6,8 @@ import threading
 import tty
 from contextlib import suppress
 
+from minimaia.driver.frames import Unframer, frame
+
 
 class Cable:
     """Hosts open `port`. What they send goes through `outward` to `far`, and back through `inward`.
@@ -58,6 +60,23 @@ class Damage:
                 self.hits += 1
         self._seen += len(data)
         return b"".join(pieces)
+
+
+class Late:
+    """A filter that holds every fifth frame back until the next comes, and then sends it twice."""
+
+    def __init__(self):
+        self._unframer, self._held, self._frames = Unframer(), b"", 0
+
+    def __call__(self, data):
+        passed = b""
+        for whole in map(frame, self._unframer.feed(data)):
+            self._frames += 1
+            if self._frames % 5 == 0:
+                self._held = whole
+            else:
+                passed, self._held = passed + 2 * self._held + whole, b""
+        return passed
 
 
 def nothing(data):

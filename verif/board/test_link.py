@@ -1,5 +1,7 @@
 """A bad line gives a retry or a clear error, and never a wrong result."""
 
+import os
+import signal
 import sys
 from contextlib import closing
 from unittest import mock
@@ -15,7 +17,7 @@ from minimaia.driver.frames import Unframer, frame
 from minimaia.driver.serial_backend import SerialBackend
 from minimaia_hw.boards import protocol
 from minimaia_hw.spec.registers import semaphore_address
-from verif.board.cable import Cable, Damage, nothing
+from verif.board.cable import Cable, Damage, Late, nothing
 
 CHANGES = {
     "flipped": lambda byte: [byte ^ 1 << byte % 8],
@@ -90,6 +92,30 @@ def test_ctrl_c_within_a_request_loses_nothing(board):
             with interrupted, pytest.raises(KeyboardInterrupt):
                 backend.write_register(semaphore_address(0, 1), value)
             assert backend.read_register(semaphore_address(0, 1)) == value
+
+
+def test_ctrl_c_does_not_wait_for_a_dead_line_and_loses_nothing(cable):
+    def interrupt_and_die(data):
+        cable.outward = nothing
+        os.kill(os.getpid(), signal.SIGINT)
+        return b""
+
+    with mm.Device("fpga", "serial", port=cable.port) as dev:
+        y = mm.ops.relu(dev.tensor([-1, 2]))
+        cable.outward = interrupt_and_die
+        with pytest.raises(KeyboardInterrupt):
+            y.numpy()
+        cable.outward = bytes
+        assert_array_equal(y.numpy(), [0, 2])
+
+
+def test_late_and_repeated_frames_change_no_result(cable, hasty, rng):
+    a, b = rng.integers(-8, 8, (2, 8, 8))
+    cable.outward, cable.inward = Late(), Late()
+    with mm.Device("fpga", "serial", port=cable.port) as dev:
+        assert_array_equal(mm.ops.matmul(dev.tensor(a, "bf16"), dev.tensor(b, "bf16")).numpy(), a @ b)
+        assert dev.counters().macs == 8**3
+        assert dev.runtime.driver.backend.link.retries > 0
 
 
 def test_an_unplugged_board_is_an_error(cable):

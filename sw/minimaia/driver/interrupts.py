@@ -2,8 +2,13 @@
 
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_LONGEST_HOLD = 0.5
+"""Seconds."""
+_held_since: list[float] = []
 
 
 @contextmanager
@@ -14,11 +19,8 @@ def deferred_interrupt() -> Iterator[None]:
         yield
         return
 
-    pending = False
-
     def defer(*_: object) -> None:
-        nonlocal pending
-        pending = True
+        _held_since.append(time.monotonic())
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
     try:
@@ -26,5 +28,14 @@ def deferred_interrupt() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        pending = bool(_held_since)
+        _held_since.clear()
     if pending:
+        raise KeyboardInterrupt
+
+
+def raise_overdue_interrupt() -> None:
+    """For a step that may take seconds and can be taken up again, such as a wait for a dead line."""
+    ours = threading.current_thread() is threading.main_thread()
+    if ours and _held_since and time.monotonic() - _held_since[0] > _LONGEST_HOLD:
         raise KeyboardInterrupt

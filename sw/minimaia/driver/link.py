@@ -10,6 +10,7 @@ from minimaia_hw.spec.bitfields import pack, unpack
 from minimaia_hw.spec.errors import DeviceError
 
 from .frames import Unframer, frame
+from .interrupts import raise_overdue_interrupt
 from .serial_port import SerialPort
 
 SHORTEST_WAIT, LONGEST_WAIT = 0.05, 1.0
@@ -80,6 +81,7 @@ class Link:
             self.port.write(sent)
             deadline = time.monotonic() + on_the_line + wait
             while time.monotonic() < deadline:
+                raise_overdue_interrupt()
                 noise += len(received := self.port.read())
                 for reply, body in self._replies(received):
                     if reply.sequence == request.sequence:
