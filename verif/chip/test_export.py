@@ -11,12 +11,14 @@ import warnings
 import pytest
 from amaranth import Fragment
 
+from minimaia.export.testbench import testbench as bench_and_image
 from minimaia_hw.boards.board import board_verilog
 from minimaia_hw.parts.buffers import Skid
 from minimaia_hw.parts.repeated import Library, Repeated
 from minimaia_hw.spec import commands, registers
 from minimaia_hw.spec.commands import Dimension, Dma, Engine, Signal
-from minimaia_hw.spec.config import PRESETS
+from minimaia_hw.spec.config import PRESETS, Config
+from minimaia_sim.golden import ModelBackend
 from minimaia_sim.rtl.toolchain import verilator
 from verif.chip import icarus
 
@@ -134,6 +136,47 @@ def test_the_testbench_passes_in_icarus_and_can_fail(folder, monkeypatch):
     with (folder / "moved.hex").open("a") as image:
         image.write("@30000 1\n")
     assert run(folder, "vvp", "tb", "+image=moved.hex").startswith("FAIL: 1 words of memory are wrong")
+
+
+BUS_FAULTS = {
+    "m_axi_araddr = 32'h80000000": "the read burst at 80000000",
+    "m_axi_arsize = 0": "the read burst",
+    "m_axi_awburst = 0": "the write burst",
+    "m_axi_awlen = 8": "wlast does not agree",
+}
+
+
+@pytest.mark.full
+def test_the_testbench_fails_on_bursts_that_its_memory_would_forgive(folder, monkeypatch):
+    icarus.put_on_path(monkeypatch)
+    forces = "".join(
+        f'initial if ($test$plusargs("fault{n}")) force tb_minimaia.chip.{fault};\n'
+        for n, fault in enumerate(BUS_FAULTS)
+    )
+    (folder / "faults.v").write_text(f"module faults;\n{forces}endmodule\n")
+    run(folder, "iverilog", "-o", "tb", "tb_minimaia.v", "faults.v", "-f", "minimaia.f")
+    for n, complaint in enumerate(BUS_FAULTS.values()):
+        assert run(folder, "vvp", "tb", f"+fault{n}").startswith(f"FAIL: {complaint}")
+
+
+@pytest.mark.parametrize("mesh", [1, 2, 4])
+@pytest.mark.parametrize("cols", [1, 8])
+def test_what_the_testbench_replays_gives_its_image_on_any_configuration(mesh, cols):
+    """The image holds each ring once, so none may wrap. A large mesh has rings of only 4 commands."""
+    config = Config(mesh_rows=mesh, mesh_cols=mesh, tensor_cols=cols)
+    bench, image = bench_and_image(config)
+    size = int(re.search(r"WORDS = (\d+)", bench)[1])
+    memory = bytearray(2 * size)
+    for row, word in re.findall(r"@(\w+) (\w+)", image):
+        start = int(row, 16) * config.word_bytes
+        memory[start : start + config.word_bytes] = bytes.fromhex(word)[::-1]
+    model = ModelBackend(config)
+    model.write_memory(0, bytes(memory[:size]))
+    for address, value in re.findall(r"write\(17'h(\w+), 32'h(\w+)\)", bench):
+        model.write_register(int(address, 16), int(value, 16))
+    model.wait(20_000)
+    assert model.read_register(registers.Hub.STATUS.offset) == registers.Status.IDLE
+    assert model.read_memory(0, size) == memory[size:] != memory[:size]
 
 
 @pytest.mark.full

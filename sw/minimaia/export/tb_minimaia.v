@@ -1,5 +1,5 @@
 // A self-checking testbench: it runs a linear layer with MX weights, bias and GELU, compares all of device
-// memory with the golden model's, and prints PASS or FAIL.
+// memory with the golden model's, and prints PASS or FAIL. The exit status is 0 either way.
 //
 //   iverilog -o tb tb_minimaia.v -f minimaia.f && vvp tb
 //
@@ -19,13 +19,15 @@ module tb_minimaia;
   wire host_awready, host_bvalid, host_arready, host_rvalid, irq;
 
   wire [31:0] awaddr, araddr;
-  wire [7:0] arlen;
+  wire [7:0] awlen, arlen;
+  wire [2:0] awsize, arsize;
+  wire [1:0] awburst, arburst;
   wire [8*WORD_BYTES-1:0] wdata;
   wire [WORD_BYTES-1:0] wstrb;
   wire awvalid, wvalid, wlast, bready, arvalid, rready;
   reg [8*WORD_BYTES-1:0] memory [0:2*WORDS-1];  // The upper half is what the lower must become.
   reg [31:0] write_word = 0, read_word = 0;
-  reg [7:0] reads_left = 0;
+  reg [7:0] writes_left = 0, reads_left = 0;
   reg writing = 0, bvalid = 0, rvalid = 0;
 
   minimaia chip (
@@ -35,11 +37,11 @@ module tb_minimaia;
     .s_axil_bresp(), .s_axil_bvalid(host_bvalid), .s_axil_bready(1'b1),
     .s_axil_araddr(address), .s_axil_arvalid(host_reads), .s_axil_arready(host_arready),
     .s_axil_rdata(register), .s_axil_rresp(), .s_axil_rvalid(host_rvalid), .s_axil_rready(1'b1),
-    .m_axi_awid(), .m_axi_awaddr(awaddr), .m_axi_awlen(), .m_axi_awsize(), .m_axi_awburst(),
+    .m_axi_awid(), .m_axi_awaddr(awaddr), .m_axi_awlen(awlen), .m_axi_awsize(awsize), .m_axi_awburst(awburst),
     .m_axi_awvalid(awvalid), .m_axi_awready(!writing && !bvalid),
     .m_axi_wdata(wdata), .m_axi_wstrb(wstrb), .m_axi_wlast(wlast), .m_axi_wvalid(wvalid), .m_axi_wready(writing),
     .m_axi_bid(1'b0), .m_axi_bresp(2'b0), .m_axi_bvalid(bvalid), .m_axi_bready(bready),
-    .m_axi_arid(), .m_axi_araddr(araddr), .m_axi_arlen(arlen), .m_axi_arsize(), .m_axi_arburst(),
+    .m_axi_arid(), .m_axi_araddr(araddr), .m_axi_arlen(arlen), .m_axi_arsize(arsize), .m_axi_arburst(arburst),
     .m_axi_arvalid(arvalid), .m_axi_arready(!rvalid),
     .m_axi_rid(1'b0), .m_axi_rdata(memory[read_word]), .m_axi_rresp(2'b0), .m_axi_rlast(reads_left == 0),
     .m_axi_rvalid(rvalid), .m_axi_rready(rready)
@@ -63,12 +65,33 @@ module tb_minimaia;
     end else if (!writing) begin
       writing <= awvalid;
       write_word <= awaddr / WORD_BYTES;
+      writes_left <= awlen;
     end else if (wvalid) begin
       for (lane = 0; lane < WORD_BYTES; lane = lane + 1)
         if (wstrb[lane]) memory[write_word][8*lane +: 8] <= wdata[8*lane +: 8];
       write_word <= write_word + 1;
+      writes_left <= writes_left - 1;
       writing <= !wlast;
       bvalid <= wlast;
+    end
+  end
+
+  // That memory would overlook these faults, and a real one would not.
+  function legal(input [31:0] start, input [7:0] length, input [2:0] size, input [1:0] burst);
+    legal = start / WORD_BYTES + {24'b0, length} < WORDS && start % WORD_BYTES == 0
+      && (1 << size) == WORD_BYTES && burst == 2'b01;
+  endfunction
+
+  always @(posedge clk) if (!rst) begin
+    if (arvalid !== 0 && legal(araddr, arlen, arsize, arburst) !== 1) begin
+      $display("FAIL: the read burst at %h is illegal or outside memory", araddr);
+      $finish;
+    end else if (awvalid !== 0 && legal(awaddr, awlen, awsize, awburst) !== 1) begin
+      $display("FAIL: the write burst at %h is illegal or outside memory", awaddr);
+      $finish;
+    end else if (writing && wvalid && wlast !== (writes_left == 0)) begin
+      $display("FAIL: wlast does not agree with awlen");
+      $finish;
     end
   end
 
