@@ -145,3 +145,5 @@ def test_a_bitstream_is_written_only_if_timing_is_met(tmp_path, monkeypatch):
     assert build("r_y + r_x").fmax_mhz > 50
     assert b"LFE5U-85F" in (tmp_path / bitstream.BITSTREAM).read_bytes()[:100]
     assert json.loads((tmp_path / bitstream.REPORT).read_text())["total"]["flip_flops"] == 32
+    with pytest.raises(mm.ToolchainError, match=r"minimaia\.bit is an earlier build's"):
+        build("r_y / r_x + 16'd1")

@@ -54,10 +54,11 @@ def implement(
         )
     if timing.fmax_mhz < clock_mhz:
         start, end = (name[:120] for name in timing.slowest_path)
+        older = f": {directory / BITSTREAM} is an earlier build's" * (directory / BITSTREAM).exists()
         raise ToolchainError(
             f"timing is not met: the design reaches {timing.fmax_mhz:.2f} MHz, and its clock is {clock_mhz}. "
-            f"No bitstream was written. Try another --seed. The slowest path is in {work / LOG}, and runs\n"
-            f"  from {start}\n  to {end}"
+            f"No bitstream was written{older}. Try another --seed of `python -m {__package__}`. "
+            f"The slowest path is in {work / LOG}, and runs\n  from {start}\n  to {end}"
         )
     ECPPACK.run("Packing the bitstream", work, "--compress", "--input", "top.config", "--bit", "top.bit")
 
