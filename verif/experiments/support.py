@@ -106,9 +106,9 @@ class Cluster(ExitStack):
         self.scheduler, _ = self._dask("scheduler", [], "--port", "0", "--scheduler-file", file)
         self.address = json.loads(wait_for(lambda: file.exists() and file.read_text()))["address"]
 
-    def add_workers(self, *paths):
+    def add_workers(self, *paths, threads=1):
         """One for each list of directories, from which alone it can import minimaia."""
-        options = [self.address, "--no-nanny", "--nthreads", "1"]
+        options = [self.address, "--no-nanny", "--nthreads", str(threads)]
         started = [self._dask("worker", path, *options) for path in paths]
         wait_for(lambda: all("Registered to" in log.read_text() for _, log in started))
         return [process for process, _ in started]

@@ -123,6 +123,19 @@ def test_a_scheduler_that_is_not_there(sweep, capsys, monkeypatch):
 
 
 @pytest.mark.full
+def test_a_run_interrupted_on_a_cluster_resumes_on_threads(cluster, sweep, serial_table):
+    cluster.add_workers(SOURCES)
+    with sweep.caught("out", "--scheduler", cluster.address) as (command, worker, _):
+        command.send_signal(signal.SIGINT)
+        assert (command.wait(PATIENCE), command.stderr.read()) == (130, "minimaia: interrupted\n")
+        assert not gone(worker)
+        worker.kill()
+    cluster.add_workers(SOURCES, threads=3)
+    assert main(sweep.arguments("out", "--scheduler", cluster.address)) == 0
+    assert table_of(sweep) == serial_table
+
+
+@pytest.mark.full
 def test_a_scheduler_that_dies(cluster, sweep):
     cluster.add_workers(SOURCES)
     with sweep.caught("out", "--scheduler", cluster.address) as (command, _, _):

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import minimaia as mm
 from minimaia.cli import main
+from minimaia.experiments import read_results
 from minimaia.experiments.sweep import measure, pareto
 from minimaia.experiments.sweep.grid import read_grid
 from minimaia.fpga.area import Area
@@ -79,6 +80,13 @@ def test_a_script_s_name_stays_text_and_its_text_names_the_experiment(capsys):
     Path("=$^$.py").write_text(body.replace("2", "3"))
     assert sweep(text) == 2
     assert "script text" in capsys.readouterr().err
+
+
+def test_termination_in_a_script_is_not_the_script_s_failure():
+    Path("job.py").write_text("import signal\nsignal.raise_signal(signal.SIGTERM)")
+    with pytest.raises(SystemExit, match="143"):
+        sweep('base = "fpga"\nworkload = "job.py"')
+    assert read_results(Path("out"))[1] == []
 
 
 def test_another_grid_is_refused(capsys, monkeypatch):
@@ -157,6 +165,7 @@ def test_bases_are_an_axis_and_config_replaces_them():
             [],
             "10,100 points (101 x 100)",
         ),
+        ("", [], "it sets nothing"),
         ("version = 2", [], "reads only version 1"),
         ("base = 'fgpa'", [], "did you mean fpga?"),
         ("workload = 5", [], "workload must be text"),

@@ -53,14 +53,13 @@ def run(args: argparse.Namespace) -> bool:
     placement = read_placement(args)
     if not args.area and (args.family or args.cost in AREA):
         raise ConfigError(f"{'--family' if args.family else f'--cost {args.cost}'} needs --area")
-    points = read_grid(
-        args.file,
-        base=None if args.config is DEFAULT_CONFIG else resolve_config(args.config),
-        workload=None if args.workload is None else parse_workload(args.workload),
-    )
+    base = None if args.config is DEFAULT_CONFIG else resolve_config(args.config)
+    workload = None if args.workload is None else parse_workload(args.workload)
+    with busy("reading the grid"):
+        points = read_grid(args.file, base=base, workload=workload)
+        plan = Plan(points, (args.family or "ecp5") if args.area else None)
     if args.area and args.scheduler is None:
         YOSYS.command()  # Or its absence would show only after all the runs.
-    plan = Plan(points, (args.family or "ecp5") if args.area else None)
     tasks, table, picture = plan.tasks, args.output / TABLE, args.output / PLOT
 
     with Store(args.output, plan.settings, tasks=len(tasks)) as store:

@@ -1,5 +1,7 @@
 """A Dask cluster of our own on loopback, or the user's."""
 
+import atexit
+import gc
 import logging
 import pickle
 import tempfile
@@ -23,11 +25,14 @@ FIRST_WORKER_SECONDS = 3
 NO_WORKER_SECONDS = 60
 """How long a run outlives the last worker of a cluster, which may be about to replace it."""
 
+# Collecting Dask's modules as garbage would take most of the time between Ctrl-C and the exit.
+atexit.register(gc.freeze)
+
 
 class Cluster(NamedTuple):
     client: Client
-    tend: Callable[[], None]
-    """To be called several times a second. It raises if the cluster can do no more work."""
+    tend: Callable[[], int]
+    """To be called several times a second. It counts the workers' threads, or raises if none will come."""
 
 
 @contextmanager
@@ -82,18 +87,16 @@ class _Watch:
     def __init__(self, client: Client, address: str) -> None:
         self._client, self._address = client, address
         self._looked = self._seen = time.monotonic()
+        self._threads = 0
 
     def has_workers(self, patience: float) -> bool:
-        try:
-            running = self._client.status == "running"
-            workers = running and self._client.sync(
-                self._client.scheduler.ncores, callback_timeout=NO_WORKER_SECONDS
-            )
-        except (OSError, AttributeError):  # The client drops its `scheduler` with the connection.
-            running = workers = False
-        if not running:
+        client, workers = self._client, None
+        with suppress(OSError, AttributeError):  # The client drops its `scheduler` with the connection.
+            if client.status == "running":
+                workers = client.sync(client.scheduler.ncores, callback_timeout=NO_WORKER_SECONDS)
+        if workers is None:
             raise ToolchainError(f"lost the scheduler at {self._address}. The same command resumes the run")
-        self._looked = time.monotonic()
+        self._looked, self._threads = time.monotonic(), sum(workers.values())
         if workers:
             self._seen = self._looked
         elif self._looked - self._seen > patience:
@@ -102,9 +105,10 @@ class _Watch:
             )
         return bool(workers)
 
-    def tend(self) -> None:
+    def tend(self) -> int:
         if time.monotonic() - self._looked > 1:
             self.has_workers(NO_WORKER_SECONDS)
+        return self._threads
 
 
 def _check_workers(client: Client) -> None:

@@ -17,8 +17,8 @@ from .identity import release
 from .store import Row
 from .tasks import Task, perform_sent, sealed
 
-MOST_SUBMITTED = 2048
-"""Enough to keep a large cluster busy, and few enough to cancel at once."""
+TASKS_A_THREAD = 8
+"""Submitted at a time: enough to keep a cluster busy, and few enough to cancel at once."""
 _POLL_SECONDS = 0.1
 _FETCH_SECONDS = 10
 
@@ -41,8 +41,8 @@ def dispatch(
         future.add_done_callback(finished.put)
 
     while waiting or running:
-        cluster.tend()
-        if waiting and len(running) < MOST_SUBMITTED and finished.empty():
+        room = TASKS_A_THREAD * cluster.tend() - len(running)
+        if waiting and room > 0 and finished.empty():
             submit(waiting.popleft())
             continue
         tick()

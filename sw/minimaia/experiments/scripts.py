@@ -77,6 +77,8 @@ class Script:
         except Error:
             raise
         except (Exception, SystemExit) as error:
+            if _is_termination(error):
+                raise
             if not isinstance(error, SystemExit) or error.code:
                 failure = ScriptError(self._describe(error))
                 failure.results = results
@@ -104,6 +106,12 @@ class Script:
                 yield
             finally:
                 sys.argv, sys.path, sys.stdin, sys.stdout, sys.stderr = before
+
+
+def _is_termination(error: BaseException) -> bool:
+    """The command line turns SIGTERM into an exit, wherever the script then is."""
+    frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
+    return isinstance(error, SystemExit) and frame.f_globals.get("__name__") == "minimaia.cli"
 
 
 @contextmanager

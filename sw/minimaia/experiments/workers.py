@@ -45,8 +45,8 @@ class Workers:
         for number in range(count):
             self._start(self._scratch / f"worker-{number}.log")
 
-    def tend(self) -> None:
-        """Replace those that have died."""
+    def tend(self) -> int:
+        """Replace those that have died, and count them all."""
         for log, process in list(self._processes.items()):
             # Until it is reaped, no other process can get its number.
             if os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
@@ -58,6 +58,7 @@ class Workers:
                     cause = said.decode(errors="replace").strip().rpartition("\n")[2]
                     raise ToolchainError(f"a Dask worker does not start: {cause or 'it was killed'}")
                 self._start(log)
+        return len(self._processes)
 
     def stop(self) -> None:
         _kill_sessions({process.pid for process in self._processes.values()})

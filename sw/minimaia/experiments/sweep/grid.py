@@ -31,6 +31,8 @@ def read_grid(path: Path, *, base: Config | None = None, workload: Workload | No
     """Every combination; the file's last key varies fastest. `base` and `workload` replace the file's."""
     with reading(path, missing=f"cannot read {path}: there is no such file"):
         axes = {key: _values(key, value) for key, value in read_settings(path).items()}
+        if not axes:
+            raise ConfigError("it sets nothing, so there is no grid")
         texts, names = axes.pop("workload", ["gemm"]), axes.pop("base", ["tile"])
         for key in axes:
             field_name(key, "workload")

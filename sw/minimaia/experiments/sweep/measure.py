@@ -38,7 +38,7 @@ class Plan:
     @property
     def settings(self) -> dict[str, Any]:
         workloads = list(dict.fromkeys(point.workload for point in self.points))
-        order = [[workloads.index(workload), asdict(config)] for workload, config in self.runs]
+        order = [[workloads.index(workload), vars(config)] for workload, config in self.runs]
         return {
             "command": "sweep",
             "workload": {str(number): each.identity for number, each in enumerate(workloads, 1)},
@@ -67,7 +67,11 @@ class Plan:
 
 
 def _canonical(config: Config) -> Config:
-    return config if config.is_cluster else replace(config, l2_kib=Config.l2_kib)
+    return (
+        config
+        if config.is_cluster or config.l2_kib == Config.l2_kib
+        else replace(config, l2_kib=Config.l2_kib)
+    )
 
 
 def _design(config: Config) -> Config:
