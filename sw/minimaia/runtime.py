@@ -50,6 +50,8 @@ class Runtime:
         self._scheduler_valid = True
         self.on_read: Callable[[Any], None] | None = None
         """Gets each array that a tensor gives to the host."""
+        self.recomputed_blocks = 0
+        """Blocks of verified products that failed their check and were computed again."""
 
     def tiles(self) -> list[int]:
         """Those in service, of which there must be one."""

@@ -2,6 +2,7 @@
 
 from itertools import product
 from math import prod
+from typing import Protocol
 
 from minimaia_hw.spec.formats import F32
 
@@ -14,7 +15,7 @@ from .patches import Patches
 from .ramp import for_short_product
 from .sharding import Share, shares
 from .slabs import Factor, Slabs
-from .tiling import MX_BLOCK, NARROWEST, Tiling, choose_tiling
+from .tiling import MX_BLOCK, NARROWEST, Tiling, choose_tiling, frugal_tiling
 
 LAST_ROWS = 16
 """The last block leaves in slices of so many rows, so that the vector unit and DMA work side by side."""
@@ -24,8 +25,25 @@ LOADS_HIDDEN = 8
 """In weighing how to share a product, one in so many cycles of loading counts as not hidden."""
 
 
+class Follower(Protocol):
+    """Work that is queued along with a product's own."""
+
+    def summed(self, tile: Workspace, out: View, sums: View) -> None:
+        """These sums in SRAM are about to become that part of the result."""
+
+    def between_blocks(self) -> None:
+        """A block's loads are queued and its store is not, so loads queued now do not wait for it."""
+
+
 def gemm(
-    team: Team, out: View, x: View, w: View, bias: View | None, epilogue: Kernel | None, *more: View
+    team: Team,
+    out: View,
+    x: View,
+    w: View,
+    bias: View | None,
+    epilogue: Kernel | None,
+    *more: View,
+    follower: Follower | None = None,
 ) -> None:
     """out[..., M, N] = epilogue(x[..., M, K] times the transpose of w[..., N, K], bias, *more).
 
@@ -34,7 +52,7 @@ def gemm(
     """
     if out.size == 0:
         return
-    out, x, w, rest = _fold_batch(out, x, w, [bias, *more] if bias else [])
+    out, x, w, rest = fold_batch(out, x, w, [bias, *more] if bias else [])
     first = (0,) * (len(out.shape) - 2)
     parts = _shares(team, out, x.pick(first), w.pick(first), epilogue)
     lead, leads = team.lead, []
@@ -43,7 +61,7 @@ def gemm(
             *batch, rows, cols = part
             factors = subscript(x, (*batch, rows)), subscript(w, (*batch, cols))
             own = [subscript(view, part) for view in rest]
-            leads.append(_gemm(tile, subscript(out, part), *factors, own, epilogue, lead))
+            leads.append(_gemm(tile, subscript(out, part), *factors, own, epilogue, lead, follower))
     team.lead = min(leads)
 
 
@@ -80,16 +98,23 @@ def _shares(team: Team, out: View, x: View, w: View, epilogue: Kernel | None) ->
 
 
 def _gemm(
-    tile: Workspace, out: View, x: View, w: View, rest: list[View], epilogue: Kernel | None, lead: int | None
+    tile: Workspace,
+    out: View,
+    x: View,
+    w: View,
+    rest: list[View],
+    epilogue: Kernel | None,
+    lead: int | None,
+    follower: Follower | None,
 ) -> int:
     """Takes the lead of the loads over the work before, and returns that over this product."""
     batch = out.shape[:-2]
     first = (0,) * len(batch)
     operands = x.pick(first), w.pick(first)
-    tiling = choose_tiling(tile.config, *operands, out.format)
+    tiling = (frugal_tiling if follower else choose_tiling)(tile.config, *operands, out.format)
     if all(size == 1 for size in batch):
         tiling = for_short_product(tile.config, tiling, *operands, out.format)
-    job = _Product(tile, tiling, epilogue)
+    job = _Product(tile, tiling, epilogue, follower)
     if lead is not None:
         job.load_ahead(operands[1], lead)
     for index in product(*map(range, batch)):
@@ -126,7 +151,7 @@ def convolve(
                 job.multiply(target, filters, patches, own, image == images[-1])
 
 
-def _fold_batch(out: View, x: View, w: View, rest: list[View]) -> tuple[View, View, View, list[View]]:
+def fold_batch(out: View, x: View, w: View, rest: list[View]) -> tuple[View, View, View, list[View]]:
     """Broadcast, and turn as much of the batch as shares one w into more rows of x."""
     batch = out.shape[:-2]
     w = w.broadcast(batch + w.shape[-2:])
@@ -145,8 +170,11 @@ def _fold_batch(out: View, x: View, w: View, rest: list[View]) -> tuple[View, Vi
 
 
 class _Product:
-    def __init__(self, tile: Workspace, tiling: Tiling, epilogue: Kernel | None) -> None:
-        self.tile, self.tiling, self.epilogue = tile, tiling, epilogue
+    def __init__(
+        self, tile: Workspace, tiling: Tiling, epilogue: Kernel | None, follower: Follower | None = None
+    ) -> None:
+        self.tile, self.tiling, self.epilogue, self.follower = tile, tiling, epilogue, follower
+        self._stays = False
         self.slabs = Slabs(tile, self.tiling.budget)
         # The hub's requests for short rows would take the place of its multicasts on its link.
         self.piece = self.tiling.first_piece * (2 if tile.in_cluster else 1)
@@ -224,12 +252,21 @@ class _Product:
                     self.slabs.give_back("x", a, x[1])
                     self.slabs.give_back("w", b, w[1])
                 if sums is not None and into is None:
+                    if self.follower and cols >= n and self._is_calm(x[1], w[1], last):
+                        self.follower.between_blocks()
                     own = [view.block(0, m, col, cols) for view in rest]
                     self._finish(target, sums, own, LAST_ROWS if last else m)
         tile.release_accumulators(accumulator)
 
+    def _is_calm(self, x_again: bool, w_again: bool, last: bool) -> bool:
+        """Not around a change of the resident panel, which needs all of memory's time. Ask once a block."""
+        stayed, self._stays = self._stays, x_again if self.tiling.x_resident else w_again
+        return last or (stayed and self._stays)
+
     def _finish(self, out: View, sums: View, rest: list[View], rows: int) -> None:
         tile, (m, n) = self.tile, out.shape
+        if self.follower:
+            self.follower.summed(tile, out, sums)
         if self.epilogue is None:
             tile.store(out, sums)
             tile.release(sums)

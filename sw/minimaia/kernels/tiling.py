@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from minimaia_hw.spec.commands import MAX_BLOCK
 from minimaia_hw.spec.config import RUN, Config
 from minimaia_hw.spec.formats import Format
 
@@ -45,13 +46,13 @@ class Tiling:
                     yield (held, passing, *again) if self.x_resident else (passing, held, again[1], again[0])
 
 
-def choose_tiling(config: Config, x: View, w: View, result: Format) -> Tiling:
+def choose_tiling(config: Config, x: View, w: View, result: Format, widest: int = MAX_BLOCK) -> Tiling:
     """For x[M, K] times the transpose of w[N, K], on one tile."""
     (rows, depth), cols = x.shape, w.shape[0]
     sram = config.sram_bytes
     narrowest = max(NARROWEST, result.block)
     m, n = largest_block(config, rows, cols, elements=sram // 8 // 4)
-    m, n = even(rows, m, 1), even(cols, n, narrowest)
+    m, n = even(rows, m, 1), even(cols, min(n, widest), narrowest)
     step = max(MX_BLOCK, RUN * config.tensor_rows)
     x_row, w_row = x.format.row_bytes(depth), w.format.row_bytes(depth)
 
@@ -82,6 +83,12 @@ def choose_tiling(config: Config, x: View, w: View, result: Format) -> Tiling:
     x_resident = (x_traffic, rows * x_row) <= (w_traffic, cols * w_row)
     panel, traffic = (x_panel, x_traffic) if x_resident else (w_panel, w_traffic)
     return Tiling(m, n, k, k if skinny else step, x_resident, panel, budget, traffic, skinny)
+
+
+def frugal_tiling(config: Config, x: View, w: View, result: Format) -> Tiling:
+    """For a product that shares memory with other work. Narrower blocks can let more of x stay in SRAM."""
+    usual, narrow = (choose_tiling(config, x, w, result, widest) for widest in (MAX_BLOCK, MX_BLOCK))
+    return narrow if narrow.traffic < usual.traffic else usual
 
 
 def even(total: int, most: int, multiple: int) -> int:

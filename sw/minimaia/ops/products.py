@@ -16,6 +16,7 @@ from ..vector import Expr, Kernel
 from ..view import Shape, View
 from .checks import broadcast_shapes, check_broadcast, check_floats, check_tensors, float_format, scheduled
 from .layout import as_matrix, copied, finished, swapped, unblocked
+from .verified import VerifiedProduct
 
 ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
     "relu": vector.relu,
@@ -26,9 +27,18 @@ ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
 
 
 def linear(
-    x: Tensor, w: Tensor, bias: Tensor | None = None, *, activation: str | None = None, format: str = "f32"
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    activation: str | None = None,
+    format: str = "f32",
+    verify: bool = False,
 ) -> Tensor:
-    """activation(x[..., K] times the transpose of w[N, K], plus bias). The bias broadcasts to the result."""
+    """activation(x[..., K] times the transpose of w[N, K], plus bias). The bias broadcasts to the result.
+
+    With `verify`, the device checks the result and recomputes the blocks that fail, and the call waits.
+    """
     check_tensors("linear", [x, w] if bias is None else [x, w, bias])
     _check_factors("linear", x, w)
     stored = float_format("linear", format)
@@ -36,6 +46,11 @@ def linear(
         raise ShapeError(f"linear takes x[..., K] and w[N, K], not {x.shape} and {w.shape}")
     _check_activation(activation)
     check_broadcast("linear", "bias", bias, (*x.shape[:-1], w.shape[0]))
+    if verify and prod(x.shape[:-1]) * w.shape[0]:
+        result = empty(x.runtime, (*x.shape[:-1], w.shape[0]), stored)
+        finish = epilogue(None if bias is None else bias.view, activation, stored)
+        VerifiedProduct(result, x, w, bias, finish).compute()
+        return result
     return _layer("linear", x, w, bias, activation, stored)
 
 

@@ -89,6 +89,14 @@ class Workspace:
     def load(self, buffer: View, source: View, indices: View | None = None) -> None:
         self._issue(dma.load(buffer, source, indices), source)
 
+    def load_after(self, buffer: View, source: View, written: View) -> None:
+        """Load once the store to `written` is complete, which must be the last that `source` needs.
+
+        A plain load also waits for stores between the rows of `source`. Nothing later waits for this one
+        to have read, so the caller must not queue another store to `source` before it is complete.
+        """
+        self._issue(dma.load(buffer, source), written)
+
     def store(self, target: View, buffer: View) -> None:
         self._issue(dma.store(target, buffer), target)
 
