@@ -11,27 +11,34 @@ from .control.counters import StallMeter
 from .control.queue import CommandQueue
 from .control.registers import TileRegisters
 from .dma.channel import DmaChannel
+from .guard.monitor import Monitor
 from .noc.flits import Link, Planes, mesh_of, request_flit, response_flit
 from .noc.interface import NetworkInterface
 from .noc.mesh import Direction
 from .noc.mesh_interface import MeshInterface
 from .noc.router import Router
 from .noc.server import Server
-from .parts.logic import Expression, any_of, assign, fires, layout_of
+from .parts.guard import SWEEP, Guard, Report
+from .parts.logic import Expression, any_of, assign, bundle, fires, layout_of
 from .spec.commands import Dma, Engine
-from .spec.config import Config
+from .spec.config import ACCUMULATOR_ROWS, Config
+from .spec.registers import Site
 from .sram.sram import Sram
 from .sync.messenger import Messenger
 from .sync.semaphores import Semaphores
 from .tensor.unit import TensorUnit
 from .vector.unit import VectorUnit
 
+NEARBY = (Site.NOC, Site.MEMORY_PORT)
+"""The sites outside a node that report to it, by their bit of `alarms`."""
+
 
 class Tile(wiring.Component):
     """The hub of a cluster has such a node too, with `l2` for its SRAM and no tensor or vector unit.
 
     A lone tile holds its router, whose `north` link leads to memory. A cluster's tiles are all alike: each is
-    told its `node`, and has `i` and `o` to a router outside. A soft reset spares only the counters.
+    told its `node`, and has `i` and `o` to a router outside. A soft reset spares only the counters, and the
+    record of errors that ECC brings.
     """
 
     hub: Expression
@@ -40,6 +47,7 @@ class Tile(wiring.Component):
     i: Expression
     o: Expression
     words: list[Signal]
+    alarms: Signal
 
     def __init__(self, config: Config, *, l2: bool = False) -> None:
         self._config, self._l2 = config, l2
@@ -50,21 +58,27 @@ class Tile(wiring.Component):
             "words": In(2).array(len(Direction)),
         }
         super().__init__(
-            {"hub": In(SideBand()), **(in_mesh if config.is_cluster else {"north": Out(Link(config))})}
+            {
+                "hub": In(SideBand()),
+                **(in_mesh if config.is_cluster else {"north": Out(Link(config))}),
+                **({"alarms": In(len(NEARBY))} if config.sram_ecc else {}),
+            }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config, queues = self._config, self._config.engines(self._config.tiles if self._l2 else 0)
+        self._sweep = bundle(SWEEP)
+        self._reports: list[Report] = []
         m.submodules.registers = registers = TileRegisters(config, queues)
-        dma_in = self._block(m, "dma_in", DmaChannel(config, inward=True))
-        dma_out = self._block(m, "dma_out", DmaChannel(config, inward=False))
+        dma_in = self._block(m, "dma_in", DmaChannel(config, inward=True), Site.DMA_IN)
+        dma_out = self._block(m, "dma_out", DmaChannel(config, inward=False), Site.DMA_OUT)
         engines = {Engine.DMA_IN: dma_in, Engine.DMA_OUT: dma_out}
         readers = {Engine.DMA_OUT: [dma_out.source, dma_out.indices], Engine.DMA_IN: [dma_in.indices]}
         writers = {Engine.DMA_IN: [dma_in.destination]}
         if not self._l2:
-            tensor = engines[Engine.TENSOR] = self._block(m, "tensor", TensorUnit(config))
-            vector = engines[Engine.VECTOR] = self._block(m, "vector", VectorUnit(config))
+            tensor = engines[Engine.TENSOR] = self._block(m, "tensor", TensorUnit(config), Site.TENSOR)
+            vector = engines[Engine.VECTOR] = self._block(m, "vector", VectorUnit(config), Site.VECTOR)
             readers = {Engine.TENSOR: [tensor.read], Engine.VECTOR: [vector.read]} | readers
             writers = {Engine.TENSOR: [tensor.write], Engine.VECTOR: [vector.write]} | writers
             m.d.comb += registers.macs.eq(tensor.macs)
@@ -73,7 +87,9 @@ class Tile(wiring.Component):
         if config.is_cluster:
             server = self._block(m, "server", Server(config))
             reads, writes = [*reads, server.read], [*writes, server.write]
-        sram = self._block(m, "sram", Sram(config, readers=len(reads), writers=len(writes), l2=self._l2))
+        sram = self._block(
+            m, "sram", Sram(config, readers=len(reads), writers=len(writes), l2=self._l2), Site.SRAM
+        )
         for client, port in zip(reads + writes, sram.reads + sram.writes, strict=True):
             wiring.connect(m, client, port)
 
@@ -90,14 +106,16 @@ class Tile(wiring.Component):
         else:
             self._join_hub(m, network)
 
-        semaphores = self._block(m, "semaphores", Semaphores(2 * len(engines) + 1 + config.is_cluster))
+        semaphores = self._block(
+            m, "semaphores", Semaphores(2 * len(engines) + 1 + config.is_cluster), Site.SEMAPHORES
+        )
         wiring.connect(m, registers.semaphores, semaphores.ports[-1])
         if messenger:
             wiring.connect(m, messenger.remote, semaphores.ports[-2])
         for engine, unit in engines.items():
             name = engine.name.lower()
             queue = self._block(
-                m, f"{name}_queue", CommandQueue(engine, config.word_bytes, config.named_nodes)
+                m, f"{name}_queue", CommandQueue(engine, config.word_bytes, config.named_nodes), Site.COMMANDS
             )
             wiring.connect(m, queue.engine, unit.queue)
             wiring.connect(m, queue.fetch, network.fetches[engine])
@@ -128,11 +146,25 @@ class Tile(wiring.Component):
             registers.conflict.eq(sram.conflict),
             registers.progress.eq(any_of(unit.queue.progress for unit in engines.values()) | answers.valid),
         ]
+        if config.sram_ecc:
+            self._monitor(m, registers, max(sram.depth, ACCUMULATOR_ROWS))
         return m
 
-    def _block(self, m: Module, name: str, component: wiring.Component) -> Expression:
-        m.submodules[name] = ResetInserter(self.hub.reset)(component)
+    def _block(self, m: Module, name: str, component: wiring.Component, site: Site = Site.NOC) -> Expression:
+        block = ResetInserter(self.hub.reset)(component)
+        m.submodules[name] = (
+            Guard(site, self._sweep, self._reports).over(block) if self._config.sram_ecc else block
+        )
         return component
+
+    def _monitor(self, m: Module, registers: TileRegisters, rows: int) -> None:
+        nearby = [Report(site, uncorrectable=alarm) for site, alarm in zip(NEARBY, self.alarms, strict=True)]
+        m.submodules.monitor = monitor = Monitor([*nearby, *self._reports], rows)
+        m.d.comb += [
+            monitor.soft_reset.eq(self.hub.reset),
+            self._sweep.eq(monitor.sweep),
+            registers.health.eq(monitor.health),
+        ]
 
     def _join_hub(self, m: Module, network: NetworkInterface) -> None:
         config, mesh = self._config, mesh_of(self._config)

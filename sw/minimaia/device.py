@@ -18,6 +18,7 @@ from .driver.backends import open_backend
 from .driver.convert import real_array, to_bytes
 from .driver.counters import Counters, read_counters
 from .driver.driver import Driver
+from .driver.health import Health, read_node
 from .profiler import Profile, profiling
 from .program.listing import list_unfinished
 from .runtime import Launch, Runtime
@@ -97,6 +98,14 @@ class Device:
         """Wait for queued work, and read the hardware's counters."""
         self.runtime.synchronize()
         return read_counters(self.runtime.driver.backend, self.config)
+
+    def health(self) -> Health:
+        """The errors found so far. It does not wait for queued work, and works after a fault too."""
+        driver = self.runtime.driver
+        if driver.closed:
+            driver.check()
+        nodes = (read_node(driver.backend, self.config, node) for node in range(self.config.nodes))
+        return Health(tuple(nodes), self.runtime.recomputed_blocks)
 
     def profile(self) -> AbstractContextManager[Profile]:
         """Record what runs in a `with` block, on the RTL. Both ends of the block wait for queued work."""

@@ -112,6 +112,11 @@ def register_sections():
         for fault, (meaning, detail) in registers.FAULTS.items()
     ]
     yield from ("### Faults", table(["Code", "Name", "Meaning", "Detail"], rows))
+    yield from record(registers.Place)
+    rows = [
+        [site.value, f"`{site.name}`", name, unit or ""] for site, (name, unit) in registers.SITES.items()
+    ]
+    yield from ("### Sites", table(["Code", "Name", "The error is in", "Address"], rows))
 
 
 def render():

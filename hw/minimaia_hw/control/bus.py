@@ -17,7 +17,8 @@ ACCESS = data.StructLayout({"address": range(TILE_STRIDE), "write": 1, "data": 3
 class SideBand(wiring.Signature):
     """A tile, as the hub sees it.
 
-    `start` pulses to begin an `access`, which holds until `finish` pulses with the `data` read.
+    `start` pulses to begin an `access`, which holds until `finish` pulses with the `data` read. No command
+    may start while a tile is `wiping` its RAMs.
     """
 
     def __init__(self) -> None:
@@ -38,6 +39,7 @@ class SideBand(wiring.Signature):
                 "quiet": In(1),
                 "faulted": In(1),
                 "progress": In(1),
+                "wiping": In(1),
             }
         )
 

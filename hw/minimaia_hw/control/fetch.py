@@ -6,6 +6,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ..parts.buffers import Fifo
+from ..parts.guard import Guard
 from ..parts.logic import Expression, assign, fires, register
 from ..parts.ports import ReadPort
 from ..spec.commands import COMMAND_BYTES, MEMORY_ADDRESS_BITS
@@ -73,4 +74,7 @@ class Fetcher(wiring.Component):
             ]
         with m.If(fires(self.o)):
             m.d.sync += [self.o.valid.eq(0), parity.eq(0)]
+        if isinstance(platform, Guard):
+            # Again as it leaves, since it may have waited here for long.
+            platform.check(m, fires(self.o), ~bits.xor())
         return m

@@ -7,6 +7,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from ..guard.monitor import HEALTH
 from ..parts.logic import Expression, assign, wire
 from ..spec.commands import Engine
 from ..spec.config import SEMAPHORES, Config
@@ -31,9 +32,10 @@ class TileRegisters(wiring.Component):
     conflict: Signal
     progress: Signal
     words: list[Signal]
+    health: Expression
 
     def __init__(self, config: Config, engines: Sequence[Engine] = tuple(Engine)) -> None:
-        self._engines = engines
+        self._engines, self._ecc = engines, config.sram_ecc
         super().__init__(
             {
                 "hub": In(SideBand()),
@@ -46,6 +48,7 @@ class TileRegisters(wiring.Component):
                 "conflict": In(1),
                 "progress": In(1),
                 "words": In(2).array(len(LINK_COUNTERS) * config.is_cluster),
+                **({"health": In(HEALTH)} if config.sram_ecc else {}),
             }
         )
 
@@ -62,6 +65,18 @@ class TileRegisters(wiring.Component):
         ]
 
         readable: dict[int, Expression] = {}
+        if self._ecc:
+            health = self.health
+            m.d.comb += hub.wiping.eq(health.wiping)
+            with m.If(health.failed):
+                m.d.sync += hub.faulted.eq(1)
+            readable = {
+                Tile.CORRECTED.offset: health.corrected,
+                Tile.UNCORRECTABLE.offset: health.uncorrectable,
+                Tile.LAST_CORRECTED.offset: health.last_corrected.as_value(),
+                Tile.LAST_UNCORRECTABLE.offset: health.last_uncorrectable.as_value(),
+                Tile.FAILED.offset: health.failed,
+            }
         for engine, ring, queue in zip(self._engines, self.rings, self.queues, strict=True):
             base = QUEUE_BASE + QUEUE_STRIDE * engine
             readable |= {

@@ -156,4 +156,10 @@ class Hub(wiring.Component):
         answers = Signal()
         m.d.sync += answers.eq(host.start & ~any_of(tile.start for tile in self.tiles))
         m.d.comb += host.finish.eq(answers | any_of(tile.finish for tile in self.tiles))
+
+        if config.sram_ecc:
+            with m.If(any_of(tile.wiping for tile in self.tiles)):
+                m.d.sync += [clear_port.eq(0), *(tile.halt.eq(1) for tile in self.tiles)]
+                with m.If(~resetting):
+                    m.d.sync += ticks.eq(0)
         return m

@@ -2,10 +2,13 @@
 
 from amaranth import Array, Module, Mux, Signal
 from amaranth.lib import data, stream
+from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In
 from amaranth.utils import exact_log2
 
+from ..guard.parity import add_parity
 from ..parts.buffers import Fifo, flow, ram
+from ..parts.guard import Guard
 from ..parts.logic import Expression, assign, copy, fires, wire
 from ..parts.ports import OWNER_BITS
 from ..spec.config import Config
@@ -35,12 +38,20 @@ class MeshInterface(NetworkInterface):
         )
         self._memory = 1 << mesh_of(config).memory
 
+    def elaborate(self, platform: object) -> Module:
+        self._tables: dict[str, tuple[Memory, Expression]] = {}
+        m = super().elaborate(platform)
+        if isinstance(platform, Guard):
+            for name, (table, used) in self._tables.items():
+                add_parity(m, platform, name, [table], used=used)
+        return m
+
     def _own_node(self) -> Expression:
         return self.node
 
     def _admit_read(self, m: Module, out: stream.Interface) -> Expression:
         request = self.read.request
-        nodes = self._look_up(m, "sources", self.sources, request.p.owner)
+        nodes = self._look_up(m, "sources", self.sources, request)
         source, unanswered = Signal.like(nodes), Signal(8)
         m.d.sync += unanswered.eq(unanswered + fires(request) - self.read.response.valid)
         with m.If(fires(request)):
@@ -51,7 +62,7 @@ class MeshInterface(NetworkInterface):
 
     def _send_writes(self, m: Module, out: stream.Interface) -> None:
         request = self.write.request
-        nodes = self._look_up(m, "destinations", self.destinations, request.p.owner)
+        nodes = self._look_up(m, "destinations", self.destinations, request)
         offered = self._reaches(m, self.write, request.valid & ~request.p.empty, nodes)
         packets = self._whole_packets(m, out)
         m.d.comb += [
@@ -105,15 +116,16 @@ class MeshInterface(NetworkInterface):
             with m.If(received[oldest.owner] == oldest.answers):
                 m.d.sync += [self.write.done.eq(1), received[oldest.owner].eq(0)]
 
-    def _look_up(self, m: Module, name: str, commands: stream.Interface, owner: Expression) -> Expression:
+    def _look_up(self, m: Module, name: str, commands: stream.Interface, request: Expression) -> Expression:
         m.submodules[name] = table = ram(len(commands.p.nodes), _OWNERS, style="distributed")
         write, read = table.write_port(), table.read_port(domain="comb")
         m.d.comb += [
             write.en.eq(commands.valid),
             write.addr.eq(commands.p.owner),
             write.data.eq(commands.p.nodes),
-            read.addr.eq(owner),
+            read.addr.eq(request.p.owner),
         ]
+        self._tables[name] = table, fires(request)
         return read.data
 
     def _reaches(self, m: Module, port: Expression, wanted: Expression, nodes: Signal) -> Expression:

@@ -5,7 +5,8 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from .buffers import output_register
-from .logic import Expression, bundle, one_hot_select, wire
+from .guard import Guard
+from .logic import Expression, bundle, fires, one_hot_select, parity, register, wire
 
 
 class RoundRobin(wiring.Component):
@@ -58,4 +59,9 @@ class Merge(wiring.Component):
         m.d.comb += [port.ready.eq(free & arbiter.grant[index]) for index, port in enumerate(self.i)]
         with m.If(free & offered):
             m.d.sync += [payload.eq(chosen), locked_out.eq(Mux(chosen.tail, 0, ~arbiter.grant))]
+        if isinstance(platform, Guard):
+            expected = register(1)
+            with m.If(free & offered):
+                m.d.sync += expected.eq(parity(chosen))
+            platform.check(m, fires(self.o), parity(payload) ^ expected)
         return m

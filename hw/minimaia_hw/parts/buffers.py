@@ -1,4 +1,4 @@
-"""Stream buffers. Each has an input `i` and an output `o`."""
+"""Stream buffers. Each has an input `i` and an output `o`, and under a `Guard` a parity bit for each beat."""
 
 from amaranth import Module, Mux, Shape, Signal
 from amaranth.lib import data, stream, wiring
@@ -6,7 +6,8 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from .logic import Expression, fires, register
+from .guard import Guard
+from .logic import Expression, fires, parity, register
 
 _MOST_DISTRIBUTED_BITS = 3072
 
@@ -60,6 +61,11 @@ class Skid(_Buffer):
             m.d.sync += payload.eq(Mux(spare_valid, spare, self.i.payload))
         with m.If(~free & fires(self.i)):
             m.d.sync += spare.eq(self.i.payload)
+        if isinstance(platform, Guard):
+            newer, older = register(1), register(1)
+            with m.If(fires(self.i)):
+                m.d.sync += [newer.eq(parity(self.i.payload)), older.eq(newer)]
+            platform.check(m, fires(self.o), parity(payload) ^ Mux(spare_valid, older, newer))
         return m
 
 
@@ -95,6 +101,14 @@ class Fifo(_Buffer):
             m.d.sync += level.eq(level + Mux(write.en, 1, -1))
         with m.If(free):
             m.d.sync += self.o.valid.eq(read.en)
+        if isinstance(platform, Guard):
+            m.submodules.parities = parities = ram(1, depth, style="distributed")
+            mark, marked = parities.write_port(), parities.read_port()
+            m.d.comb += [
+                *(mark.addr.eq(write.addr), mark.en.eq(write.en), mark.data.eq(parity(write.data))),
+                *(marked.addr.eq(read.addr), marked.en.eq(read.en)),
+            ]
+            platform.check(m, fires(self.o), parity(read.data) ^ marked.data)
         return m
 
 

@@ -78,6 +78,10 @@ def fires(port: stream.Interface) -> Expression:
     return port.valid & port.ready
 
 
+def parity(value: Expression) -> Expression:
+    return Value.cast(value).xor()
+
+
 def any_of(values: Iterable[Expression]) -> Expression:
     return reduce(or_, values)
 

@@ -51,7 +51,8 @@ class Config:
     vector_lanes: int = 8
     sram_kib: int = 256
     sram_banks: int = 8
-    sram_ecc: bool = False
+    sram_ecc: bool = True
+    """ECC on SRAM, L2 and accumulators, and parity on the other memories and on buffers."""
     l2_kib: int = 1024
     """A device of one tile has no L2, whatever this says."""
     memory_bytes_per_cycle: int = 16
@@ -64,8 +65,8 @@ class Config:
             if isinstance(value, bool) or not isinstance(value, Integral) or value not in choices:
                 raise ConfigError(f"{name.replace('_', '.', 1)} must be {_describe(choices)}, not {value!r}")
             object.__setattr__(self, name, int(value))  # A numpy integer would overflow in the sizes below.
-        if self.sram_ecc is not False:
-            raise ConfigError(f"sram.ecc must be false, not {self.sram_ecc!r}: this release has no ECC")
+        if not isinstance(self.sram_ecc, bool):
+            raise ConfigError(f"sram.ecc must be true or false, not {self.sram_ecc!r}")
 
     @property
     def tiles(self) -> int:
@@ -132,6 +133,12 @@ PRESETS = {
     "tile": Config(),
     "cluster": Config(mesh_rows=2, mesh_cols=2, memory_bytes_per_cycle=32),
     "fpga": Config(
-        tensor_rows=1, tensor_cols=4, vector_lanes=2, sram_kib=64, sram_banks=2, memory_bytes_per_cycle=8
+        tensor_rows=1,
+        tensor_cols=4,
+        vector_lanes=2,
+        sram_kib=64,
+        sram_banks=2,
+        sram_ecc=False,
+        memory_bytes_per_cycle=8,
     ),
 }

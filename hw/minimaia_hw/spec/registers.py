@@ -18,6 +18,8 @@ COUNT_BITS = 16
 COUNTER_BITS = 48
 MAX_RING_LOG2 = 14
 DEFAULT_WATCHDOG = 50_000
+SCRUB_PERIOD = 32
+"""Cycles from one row to the next."""
 
 TILE_STRIDE = 0x1000
 QUEUE_BASE = 0x100
@@ -38,7 +40,7 @@ class Status(IntFlag):
     STALLED = 2
     """Work is left, and all of it waits for semaphores: only the host can change that."""
     FAULT = 4
-    """A queue has latched a fault. No further command starts."""
+    """A queue has latched a fault, or a node has found an uncorrectable error. No further command starts."""
     RESETTING = 8
 
 
@@ -72,6 +74,49 @@ FAULTS = {
 """What each fault means, and what its `FAULT_DETAIL` holds."""
 
 
+class Site(IntEnum):
+    NONE = 0
+    SRAM = 1
+    ACCUMULATORS = 2
+    PANELS = 3
+    VECTOR_PROGRAM = 4
+    VECTOR_REGISTERS = 5
+    SEMAPHORES = 6
+    COMMANDS = 7
+    DMA_IN = 8
+    DMA_OUT = 9
+    TENSOR = 10
+    VECTOR = 11
+    NOC = 12
+    MEMORY_PORT = 13
+
+
+SITES = {
+    Site.SRAM: ("SRAM", "address"),
+    Site.ACCUMULATORS: ("the accumulators", "number"),
+    Site.PANELS: ("the tensor unit's panels", "entry"),
+    Site.VECTOR_PROGRAM: ("the vector program", "instruction"),
+    Site.VECTOR_REGISTERS: ("the vector registers", "entry"),
+    Site.SEMAPHORES: ("the semaphores", "semaphore"),
+    Site.COMMANDS: ("a queued command", None),
+    Site.DMA_IN: ("a buffer of dma_in", None),
+    Site.DMA_OUT: ("a buffer of dma_out", None),
+    Site.TENSOR: ("a buffer of the tensor unit", None),
+    Site.VECTOR: ("a buffer of the vector unit", None),
+    Site.NOC: ("a flit on the NoC", None),
+    Site.MEMORY_PORT: ("a buffer of the memory port", None),
+}
+"""Where an error can be found, and what the address of its `Place` is."""
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """The `LAST_CORRECTED` and `LAST_UNCORRECTABLE` registers."""
+
+    address: int = bits(24, "By site. An accumulator's number is its row times the columns, plus its column")
+    site: int = bits(4, "One of the sites below, or 0 before the first error")
+
+
 @dataclass(frozen=True, slots=True)
 class Geometry:
     """The `GEOMETRY` register."""
@@ -82,7 +127,7 @@ class Geometry:
     tensor_cols: int = bits(5, "Columns of cells")
     vector_lanes: int = bits(5, "FP32 lanes")
     sram_banks: int = bits(5, "SRAM banks")
-    sram_ecc: int = bits(1, "SRAM has ECC")
+    sram_ecc: int = bits(1, "Memories have ECC or parity")
 
 
 def geometry(config: Config) -> int:
@@ -110,9 +155,10 @@ class Hub:
 
 
 class Tile:
-    """A tile's registers, from 0x1000 * (tile + 1). A soft reset leaves them alone.
+    """A tile's registers, from 0x1000 * (tile + 1). A soft reset clears only `FAILED`.
 
-    The hub of a cluster has such a page too, after the last tile. Only a cluster counts words on links.
+    The hub of a cluster has such a page too, after the last tile. Only a cluster counts words on links, and
+    only a device with ECC finds errors.
     """
 
     MACS = Register(0x00, "counter", "Useful multiply-accumulates: masked ones do not count")
@@ -123,6 +169,11 @@ class Tile:
     WORDS_EAST = Register(0x28, "counter", "Words that it sent east")
     WORDS_SOUTH = Register(0x30, "counter", "Words that it sent south: from the hub, to tile 0")
     WORDS_WEST = Register(0x38, "counter", "Words that it sent west")
+    CORRECTED = Register(0x40, "r", "Cycles in which a read found a correctable error")
+    UNCORRECTABLE = Register(0x44, "r", "Cycles in which a check found an uncorrectable one")
+    LAST_CORRECTED = Register(0x48, "r", "The place of the last corrected error")
+    LAST_UNCORRECTABLE = Register(0x4C, "r", "The place of the last uncorrectable one")
+    FAILED = Register(0x50, "r", "1 from an uncorrectable error until a soft reset, which then zeroes SRAM")
 
 
 LINK_COUNTERS = (Tile.WORDS_LOCAL, Tile.WORDS_NORTH, Tile.WORDS_EAST, Tile.WORDS_SOUTH, Tile.WORDS_WEST)

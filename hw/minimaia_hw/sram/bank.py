@@ -4,11 +4,13 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from ..guard.secded import add_secded, error_layout
 from ..parts.buffers import ram
+from ..parts.guard import SWEEP
 from ..parts.logic import Expression, Stage, fires, merge_bytes, register, wire
 
 GRANULE_BYTES = 4
-"""The unit that the RAM writes, and that a check word can protect."""
+"""The unit that the RAM writes, and that has check bits of its own."""
 READ_LATENCY = 3
 MERGE_LATENCY = READ_LATENCY + 1
 
@@ -31,19 +33,26 @@ class Bank(wiring.Component):
     A `partial` write, which cuts a granule, is a read-modify-write: it takes the next read's turn, and
     holds off writes for four cycles. Every read accepted more than `MERGE_LATENCY` cycles after a write
     sees it. Both `ready` come from registers.
+
+    With `ecc`, reads and merges get corrected data, and `error` follows it by a cycle. A `partial` write of
+    no bytes then writes the whole word back. `sweep` wipes the bank, which must be at rest.
     """
 
     read: stream.Interface
     write: stream.Interface
     data: Signal
+    sweep: Expression
+    error: Expression
 
-    def __init__(self, *, word_bytes: int, depth: int) -> None:
-        self._depth = depth
+    def __init__(self, *, word_bytes: int, depth: int, ecc: bool = False) -> None:
+        self._depth, self._ecc = depth, ecc
+        protection = {"sweep": In(SWEEP), "error": Out(error_layout(word_bytes // GRANULE_BYTES, depth))}
         super().__init__(
             {
                 "read": In(stream.Signature(range(depth))),
                 "write": In(stream.Signature(write_layout(word_bytes, depth))),
                 "data": Out(8 * word_bytes),
+                **(protection if ecc else {}),
             }
         )
 
@@ -60,9 +69,13 @@ class Bank(wiring.Component):
         addressed = Stage(m, fires(self.read) | merging[0])
         row = addressed(Mux(merging[0], held.row, self.read.payload))
         m.d.comb += [ram_read.addr.eq(row), ram_read.en.eq(addressed.valid)]
-        fetched = Stage(m, addressed.valid)
-        registered = Stage(m, fetched.valid)
-        word = registered(ram_read.data)
+        if self._ecc:
+            word, error = add_secded(m, storage)
+            m.d.comb += self.error.eq(error)
+        else:
+            fetched = Stage(m, addressed.valid)
+            registered = Stage(m, fetched.valid)
+            word = registered(ram_read.data)
         m.d.comb += self.data.eq(word)
 
         starts_merge = wire(m, fires(self.write) & self.write.p.partial)
@@ -82,4 +95,10 @@ class Bank(wiring.Component):
             ram_write.data.eq(held.data),
             ram_write.en.eq(Mux(writing, granules, 0)),
         ]
+        if self._ecc:
+            with m.If(merging[-1]), m.If(~held.strobe.any()):
+                m.d.sync += held.strobe.eq(-1)
+            with m.If(self.sweep.wiping):
+                m.d.sync += held.data.eq(0)
+                m.d.comb += [ram_write.addr.eq(self.sweep.row), ram_write.en.eq(-1)]
         return m

@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 
-from amaranth import Array, Cat, Module, Mux, Signal
+from amaranth import Array, Cat, Const, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ..parts.arbiter import RoundRobin
+from ..parts.guard import Guard, Report
 from ..parts.logic import Expression, Stage, any_of, assign, bundle, fires, history, one_hot_select, wire
 from ..parts.ports import ReadPort, WritePort
 from ..spec.commands import SRAM_ADDRESS_BITS
 from ..spec.config import Config
-from ..spec.registers import Fault
-from .bank import MERGE_LATENCY, READ_LATENCY, Bank, cuts_a_granule
+from ..spec.registers import Fault, Site
+from .bank import GRANULE_BYTES, MERGE_LATENCY, READ_LATENCY, Bank, cuts_a_granule
+from .scrubber import ScrubbedBank
 
 _L2_BANKS = 2
 """Enough for the two links by which data leaves the hub."""
@@ -36,6 +38,7 @@ class Sram(wiring.Component):
         self._bytes, self._banks = (
             (config.l2_bytes, _L2_BANKS) if l2 else (config.sram_bytes, config.sram_banks)
         )
+        self.depth = self._bytes // config.word_bytes // self._banks
         super().__init__(
             {
                 "reads": In(ReadPort(SRAM_ADDRESS_BITS, config.word_bytes)).array(readers),
@@ -48,10 +51,15 @@ class Sram(wiring.Component):
         m = Module()
         config = self._config
         bank_bits = exact_log2(self._banks)
-        depth = self._bytes // config.word_bytes // self._banks
-        banks = [Bank(word_bytes=config.word_bytes, depth=depth) for _ in range(self._banks)]
+        kind = ScrubbedBank if isinstance(platform, Guard) else Bank
+        banks = [kind(word_bytes=config.word_bytes, depth=self.depth) for _ in range(self._banks)]
         for index, bank in enumerate(banks):
             m.submodules[f"bank{index}"] = bank
+            if isinstance(platform, Guard):
+                m.d.comb += bank.sweep.eq(platform.sweep)
+                error = bank.error
+                address = Cat(error.granule, Const(index, bank_bits), error.row) * GRANULE_BYTES
+                platform.reports.append(Report(Site.SRAM, address, error.corrected, error.uncorrectable))
 
         reading = [self._in_range(m, port, port.request.valid) for port in self.reads]
         rows = [port.request.p.word[bank_bits:] for port in self.reads]

@@ -6,12 +6,14 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
+from ..guard.parity import add_parity
 from ..parts.arbiter import RoundRobin
 from ..parts.buffers import ram
+from ..parts.guard import Guard
 from ..parts.logic import Expression, one_hot_select, register, wire
 from ..spec.commands import WaitMode
 from ..spec.config import SEMAPHORES
-from ..spec.registers import COUNT_BITS
+from ..spec.registers import COUNT_BITS, Site
 
 
 class Action(IntEnum):
@@ -89,7 +91,7 @@ class Semaphores(wiring.Component):
                 m.d.comb += result.eq(low)
 
         paired = register(1)
-        with m.FSM():
+        with m.FSM() as fsm:
             with m.State("CLEAR"):
                 m.d.comb += [write.addr.eq(cleared), write.data.eq(0), write.en.eq(1)]
                 m.d.sync += cleared.eq(cleared + 1)
@@ -124,4 +126,7 @@ class Semaphores(wiring.Component):
             with m.State("COMMIT_SECOND"):
                 m.d.comb += write.en.eq(1)
                 m.next = "CHOOSE"
+        if isinstance(platform, Guard):
+            trying = fsm.ongoing("TRY_FIRST") | fsm.ongoing("TRY_SECOND")
+            add_parity(m, platform, "counts", [counts], Site.SEMAPHORES, used=trying)
         return m

@@ -1,16 +1,20 @@
 """The weight-stationary systolic array, with its accumulators."""
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from ..parts.buffers import flow, ram
+from ..parts.guard import Guard, Report
 from ..parts.logic import Expression, Stage, history, register
 from ..spec.config import ACCUMULATOR_ROWS, RUN, Config
+from ..spec.registers import Site
+from .accumulators import ProtectedAccumulators
 from .arithmetic import ADD_LATENCY, DOT_LATENCY, OPERAND, Accumulate, DotProduct, take_apart
 
 _READ_LATENCY = 3
-"""Of the accumulators: the RAM, its output register, and a stage for error correction."""
+"""Of the accumulators: the RAM, a register after error correction, and one after the choice of zero."""
 
 STEP = data.StructLayout({"row": range(ACCUMULATOR_ROWS), "load": 1, "first": 1, "last": 1})
 """What goes with a row of activations. `load` starts new weights, `first` starts from zero, and `last`
@@ -122,13 +126,19 @@ class SystolicArray(wiring.Component):
 
         sums = []
         for col in range(cols):
-            m.submodules[f"accumulators{col}"] = accumulators = ram(32, ACCUMULATOR_ROWS, style="block")
-            read, write = accumulators.read_port(), accumulators.write_port()
             age = at_top + col - _READ_LATENCY
-            m.d.comb += [read.addr.eq(step[age].row), read.en.eq(valid[age])]
-            fetched = Stage(m, valid[age + 1])
-            started = Stage(m, fetched.valid)
-            partial: Expression = started(Mux(step[age + 2].first, 0, fetched(read.data)))
+            if isinstance(platform, Guard):
+                read, write, value = self._protected(m, platform, col, idle=~valid.any())
+                m.d.comb += [read.addr.eq(step[age].row), read.en.eq(valid[age])]
+                started = Stage(m, valid[age + 2])
+            else:
+                m.submodules[f"accumulators{col}"] = accumulators = ram(32, ACCUMULATOR_ROWS, style="block")
+                read, write = accumulators.read_port(), accumulators.write_port()
+                m.d.comb += [read.addr.eq(step[age].row), read.en.eq(valid[age])]
+                fetched = Stage(m, valid[age + 1])
+                started = Stage(m, fetched.valid)
+                value = fetched(read.data)
+            partial: Expression = started(Mux(step[age + 2].first, 0, value))
 
             for row in range(rows):
                 m.submodules[f"cell{row}_{col}"] = cell = Cell(skew=ADD_LATENCY * row)
@@ -147,3 +157,12 @@ class SystolicArray(wiring.Component):
 
         m.d.comb += [self.sums.valid.eq(valid[-1] & step[-1].last), self.sums.payload.eq(Cat(sums))]
         return m
+
+    def _protected(self, m: Module, guard: Guard, col: int, *, idle: Expression) -> tuple[Expression, ...]:
+        """The read port and write port of a column's accumulators, and what a read gives two cycles later."""
+        m.submodules[f"accumulators{col}"] = accumulators = ProtectedAccumulators()
+        m.d.comb += [accumulators.sweep.eq(guard.sweep), accumulators.idle.eq(idle)]
+        error = accumulators.error
+        number = Cat(Const(col, exact_log2(self._cols)), error.row)
+        guard.reports.append(Report(Site.ACCUMULATORS, number, error.corrected, error.uncorrectable))
+        return accumulators.read, accumulators.write, accumulators.value

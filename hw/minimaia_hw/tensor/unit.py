@@ -5,11 +5,14 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2, exact_log2
 
+from ..guard.parity import add_parity
 from ..parts.buffers import Fifo, Pending, ram
+from ..parts.guard import Guard
 from ..parts.logic import Expression, assign, fires, wire
 from ..parts.ports import EnginePort, ReadPort, WritePort, first_fault
 from ..spec.commands import SRAM_ADDRESS_BITS
 from ..spec.config import Config
+from ..spec.registers import Site
 from ..sram.reader import Reader
 from ..sram.writer import Writer
 from .arithmetic import DOT_LATENCY
@@ -90,6 +93,8 @@ class TensorUnit(wiring.Component):
                 read.addr.eq(reads.payload),
                 values.eq(read.data),
             ]
+            if isinstance(platform, Guard):
+                add_parity(m, platform, f"{name}_panels", [buffer], Site.PANELS)
 
         # Room for the rows of sums that can be written while one goes through the array.
         latency = DOT_LATENCY + loop_latency(config) + config.tensor_cols + 4

@@ -9,12 +9,15 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from ..guard.parity import add_parity
 from ..parts.buffers import flow, ram
 from ..parts.floats import ONE, round_to_bf16, widen_bf16
+from ..parts.guard import Guard
 from ..parts.logic import Expression, Stage, fires, history, layout_of, wire
 from ..spec.commands import STREAMS
 from ..spec.config import VECTOR_WIDTH
 from ..spec.isa import REGISTERS, Instruction, Op, Source
+from ..spec.registers import Site
 from .alu import Alu
 from .fma import LATENCY, FusedMultiplyAdd
 
@@ -136,6 +139,8 @@ class Lanes(wiring.Component):
                 write.en.eq(leaving.live[lane]),
             ]
             results.append(written(write.data))
+        if isinstance(platform, Guard):
+            add_parity(m, platform, "registers", files, Site.VECTOR_REGISTERS)
 
         narrow = written(leaving.bf16)
         narrowed = Stage(m, written.valid)

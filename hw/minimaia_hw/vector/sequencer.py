@@ -5,14 +5,16 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from ..guard.parity import add_parity
 from ..parts.buffers import Skid, flow, ram
+from ..parts.guard import Guard
 from ..parts.logic import Expression, Stage, any_of, assign, bundle, fires, layout_of, register, wire
 from ..parts.ports import COMMAND, FAULT, OWNER_BITS
 from ..spec.commands import SRAM_ADDRESS_BITS, STREAMS, LoadProgram, Opcode, Vector
 from ..spec.config import VECTOR_WIDTH, Config
 from ..spec.formats import BF16, F32, I32
 from ..spec.isa import INSTRUCTION_BYTES, PROGRAM_WORDS, Instruction, Op
-from ..spec.registers import Fault
+from ..spec.registers import Fault, Site
 from ..sram.reader import read_piece
 from ..sram.writer import write_piece
 from .lanes import groups, is_stream, issue_layout, slots
@@ -101,6 +103,8 @@ class Sequencer(wiring.Component):
             stride, column = selected(stride), selected(column)
             offset = multiplied((row * stride)[:SRAM_ADDRESS_BITS])
             m.d.comb += output.i.p[name].address.eq(access[name].address + multiplied(column) + offset)
+        if isinstance(platform, Guard):
+            add_parity(m, platform, "instructions", [instructions], Site.VECTOR_PROGRAM)
         return m
 
     def _count(

@@ -10,7 +10,7 @@ from minimaia_hw.spec.errors import DeadlockError, DeviceError, Error, RaceError
 from minimaia_hw.spec.registers import PAGE_BYTES, Hub, Status, semaphore_address
 from minimaia_sim.golden import Race
 
-from . import reports
+from . import health, reports
 from .backends import check_identity
 from .interrupts import deferred_interrupt
 from .memory import Memory
@@ -88,6 +88,9 @@ class Driver:
             self.run_until([queue.issued for queue in self.queues])
         finally:
             self.progress.close()
+        # The last command can complete on corrupt data, and scrubbing finds errors at any time.
+        if self.config.sram_ecc and self.backend.read_register(Hub.STATUS.offset) & Status.FAULT:
+            self._fault()
         self.memory.settle(torn=False)
 
     def run_until(self, counts: Sequence[int]) -> None:
@@ -109,7 +112,7 @@ class Driver:
         for queue in self.queues:
             queue.poll()
         if status & Status.FAULT:
-            self._fail(reports.fault(self.queues, self.names))
+            self._fault()
         pushed = self.push()
         if all(queue.completed >= count for queue, count in zip(self.queues, counts, strict=True)):
             return
@@ -128,6 +131,15 @@ class Driver:
         except Race as race:
             self._fail(reports.race(self.queues, self.names, race))
 
+    def _fault(self) -> NoReturn:
+        self._fail(reports.fault(self.queues, self.names, self._distrust_if_corrupt()))
+
+    def _distrust_if_corrupt(self) -> list[str]:
+        """Commands that were under way complete in spite of an uncorrectable error, with wrong results."""
+        if failures := health.failures(self.backend, self.config):
+            self.memory.distrust()
+        return failures
+
     def _fail(self, error: Error) -> NoReturn:
         self._failure = error
         self.progress.close()
@@ -142,6 +154,7 @@ class Driver:
         if self.closed:
             self.check()
         self._failure = DeviceError("a reset did not finish")
+        self._distrust_if_corrupt()
         self.memory.settle(torn=True)
         self._restart()
         if self.observer:

@@ -68,8 +68,8 @@ def deadlock(queues: list[Queue], names: Names) -> DeadlockError:
     return DeadlockError("\n".join(lines))
 
 
-def fault(queues: list[Queue], names: Names) -> DeviceError:
-    lines = ["the device faulted."]
+def fault(queues: list[Queue], names: Names, failures: Sequence[str]) -> DeviceError:
+    lines = ["the device faulted.", *(f"  {failure}" for failure in failures)]
     for queue in queues:
         if cause := queue.read(registers.Queue.FAULT_CAUSE):
             number = queue.unwrap(queue.read(registers.Queue.FAULT_COMMAND))

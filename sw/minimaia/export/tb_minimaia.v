@@ -7,7 +7,7 @@
 module tb_minimaia;
   localparam WORD_BYTES = %%word_bytes;
   localparam WORDS = %%memory_bytes / WORD_BYTES;
-  localparam MOST_CYCLES = 20000;
+  localparam MOST_CYCLES = %%most_cycles;
 
   reg clk = 0, rst = 1;
   always #10 clk = !clk;

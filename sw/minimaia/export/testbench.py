@@ -56,6 +56,8 @@ def testbench(config: Config) -> tuple[str, str]:
     bench = _Template(resources.files(__package__).joinpath("tb_minimaia.v").read_text()).substitute(
         word_bytes=config.word_bytes,
         memory_bytes=config.memory_bytes,
+        # With ECC, no command starts until the RAMs are wiped.
+        most_cycles=20_000 + config.sram_ecc * max(config.sram_bytes, config.l2_bytes) // config.word_bytes,
         image=IMAGE,
         id_address=f"{Hub.ID.offset:x}",
         magic=f"{MAGIC:x}",

@@ -11,7 +11,8 @@ VPATH := include
 FLAGS := -std=gnu++17 -w -pipe -fPIC -fvisibility=hidden -fcf-protection=none -fno-stack-protector \
 	-I. -Iinclude -Iinclude/vltstd $(DEFINES) -DVL_USER_FATAL -DVL_TIME_CONTEXT \
 	-DVM_COVERAGE=0 -DVM_SC=0 -DVM_TRACE=$(VM_TRACE) -DVM_TRACE_FST=$(VM_TRACE_FST) $(USER_CPPFLAGS)
-$(HOT): OPTIMISE := -O2
+# ECC takes hundreds of parities a cycle. Other hosts count bits without being asked.
+$(HOT): OPTIMISE := -O2 $(if $(filter x86_64-%,$(shell $(CXX) -dumpmachine)),-mpopcnt)
 $(RUNTIME): OPTIMISE := -O1
 cold.o: OPTIMISE := -O0
 ifeq ($(VM_TRACE_FST),1)

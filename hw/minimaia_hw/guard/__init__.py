@@ -1,0 +1,1 @@
+"""What `sram.ecc` adds: error-correcting codes, parity, scrubbing, and the record of errors."""
