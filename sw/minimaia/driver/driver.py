@@ -132,13 +132,13 @@ class Driver:
             self._fail(reports.race(self.queues, self.names, race))
 
     def _fault(self) -> NoReturn:
-        self._fail(reports.fault(self.queues, self.names, self._distrust_if_corrupt()))
+        self._distrust_if_corrupt()
+        self._fail(reports.fault(self.queues, self.names))
 
-    def _distrust_if_corrupt(self) -> list[str]:
+    def _distrust_if_corrupt(self) -> None:
         """Commands that were under way complete in spite of an uncorrectable error, with wrong results."""
-        if failures := health.failures(self.backend, self.config):
+        if health.failures(self.backend, self.config):
             self.memory.distrust()
-        return failures
 
     def _fail(self, error: Error) -> NoReturn:
         self._failure = error

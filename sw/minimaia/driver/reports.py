@@ -10,6 +10,7 @@ from minimaia_hw.spec.errors import DeadlockError, DeviceError, RaceError
 from minimaia_hw.spec.registers import FAULTS, Fault
 from minimaia_sim.golden import Race
 
+from .health import failures
 from .queue import Queue, queue_index
 
 
@@ -68,8 +69,8 @@ def deadlock(queues: list[Queue], names: Names) -> DeadlockError:
     return DeadlockError("\n".join(lines))
 
 
-def fault(queues: list[Queue], names: Names, failures: Sequence[str]) -> DeviceError:
-    lines = ["the device faulted.", *(f"  {failure}" for failure in failures)]
+def fault(queues: list[Queue], names: Names) -> DeviceError:
+    lines = ["the device faulted.", *(f"  {line}" for line in failures(queues[0].backend, names.config))]
     for queue in queues:
         if cause := queue.read(registers.Queue.FAULT_CAUSE):
             number = queue.unwrap(queue.read(registers.Queue.FAULT_COMMAND))
