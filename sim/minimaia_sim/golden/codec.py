@@ -4,10 +4,12 @@ from functools import cache
 
 import numpy as np
 
-from minimaia_hw.spec.formats import BF16, CANONICAL_NAN, I32, Format, Kind
+from minimaia_hw.spec.formats import BF16, CANONICAL_NAN, Format, Kind
 
 _NAN_SCALE = 0xFF
 _CHUNK_BLOCKS = 2048  # The temporaries of so many blocks stay in the cache.
+_PAIRS = (1 << np.arange(8, dtype=np.uint8)).reshape(-1, 1, 1)
+"""The bit of each pair of elements in the byte of microexponents."""
 
 
 def round_to_bf16(bits: np.ndarray) -> np.ndarray:
@@ -19,8 +21,8 @@ def round_to_bf16(bits: np.ndarray) -> np.ndarray:
 
 def encode(values: np.ndarray, format: Format) -> np.ndarray:
     """float32 (int32 for `i32`) [..., count] to uint8 [..., row bytes]."""
-    values = np.ascontiguousarray(values, "<i4" if format == I32 else "<f4")
-    if format == BF16:
+    values = np.ascontiguousarray(values, "<i4" if format.kind is Kind.INT else "<f4")
+    if format.code == BF16.code:
         return round_to_bf16(values.view(np.uint32)).view(np.uint8)
     if not format.is_mx:
         return values.copy().view(np.uint8)
@@ -39,19 +41,30 @@ def encode(values: np.ndarray, format: Format) -> np.ndarray:
 def decode(raw: np.ndarray, format: Format, count: int) -> np.ndarray:
     """uint8 [..., row bytes] to float32 (int32 for `i32`) [..., count], exactly."""
     raw = raw[..., : format.row_bytes(count)]
-    if format == BF16:
+    if format.code == BF16.code:
         halves = np.ascontiguousarray(raw).view("<u2")
         widened: np.ndarray = np.left_shift(halves, 16, dtype=np.uint32)
         return widened.view(np.float32)
     if not format.is_mx:
-        return np.array(raw, order="C").view("<i4" if format == I32 else "<f4")
+        return np.array(raw, order="C").view("<i4" if format.kind is Kind.INT else "<f4")
 
     blocks = raw.reshape(-1, format.block_bytes)
     values = np.empty((len(blocks), format.block), np.float32)
     for start in range(0, len(blocks), _CHUNK_BLOCKS):
         chunk = slice(start, start + _CHUNK_BLOCKS)
-        _value_table(format).take(_table_indices(blocks[chunk], format), out=values[chunk], mode="wrap")
+        values[chunk] = decode_columns(blocks[chunk].T, format).T
     return values.reshape(*raw.shape[:-1], count + -count % format.block)[..., :count]
+
+
+def decode_columns(blocks: np.ndarray, format: Format) -> np.ndarray:
+    """MX blocks along the first axis: uint8 [block bytes, ...] to float32 [block, blocks]."""
+    raw = np.ascontiguousarray(blocks).reshape(format.block_bytes, -1)
+    codes = _unpack(raw[format.header_bytes :], format.element_bits)
+    shared = np.left_shift(raw[0], 9, dtype=np.uint32)
+    if format.kind is Kind.MICROEXPONENT:
+        shared = (raw[1] & _PAIRS != 0) * np.uint32(1 << 8) | shared
+        codes = codes.reshape(len(_PAIRS), 2, -1)
+    return _value_table(format).take(codes | shared, mode="wrap").reshape(format.block, -1)
 
 
 def _power_of_two(exponent: np.ndarray) -> np.ndarray:
@@ -112,30 +125,19 @@ def _pack(codes: np.ndarray, width: int) -> np.ndarray:
 
 
 def _unpack(packed: np.ndarray, width: int) -> np.ndarray:
-    """Bytes [n, bytes] to codes [n, block]."""
+    """Bytes [bytes, n] to codes [block, n]."""
     if width == 8:
         return packed
     # Eight elements take `width` bytes.
-    groups = np.ascontiguousarray(packed.reshape(-1, width).T)
-    codes = np.empty((groups.shape[1], 8), np.uint8)
+    groups = packed.reshape(-1, width, packed.shape[1])
+    codes = np.empty((len(groups), 8, packed.shape[1]), np.uint8)
     for index in range(8):
         byte, shift = divmod(index * width, 8)
-        code = groups[byte] >> shift
+        code = groups[:, byte] >> shift
         if shift + width > 8:
-            code |= groups[byte + 1] << 8 - shift
+            code |= groups[:, byte + 1] << 8 - shift
         codes[:, index] = code & (1 << width) - 1
-    return codes.reshape(len(packed), -1)
-
-
-_MICROEXPONENTS = ((np.arange(256)[:, None] >> np.arange(16) // 2 & 1) << 8).astype(np.uint32)
-
-
-def _table_indices(blocks: np.ndarray, format: Format) -> np.ndarray:
-    indices = _unpack(blocks[:, format.header_bytes :], format.element_bits).astype(np.uint32)
-    indices |= (blocks[:, 0].astype(np.uint32) << 9).repeat(format.block).reshape(indices.shape)
-    if format.kind is Kind.MICROEXPONENT:
-        indices |= _MICROEXPONENTS.take(blocks[:, 1], axis=0)
-    return indices
+    return codes.reshape(-1, packed.shape[1])
 
 
 def _element_values(format: Format) -> np.ndarray:

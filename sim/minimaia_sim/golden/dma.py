@@ -1,6 +1,7 @@
 """What a `Dma` command does."""
 
 from collections.abc import Iterator, Sequence
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +11,11 @@ from minimaia_hw.spec.formats import BF16, BY_CODE, F32, I32, Format
 from minimaia_hw.spec.registers import Fault
 
 from . import codec
-from .spaces import CommandFault, Far, Sram, require
+from .spaces import CommandFault, Far, Sram, require, spaced
 
 _CHUNK_BYTES = 1 << 20
 _CHUNK_ROWS = 1 << 15
+_CONVERTED_IN_SRAM = (F32.code, BF16.code)
 
 
 class _Side(NamedTuple):
@@ -38,11 +40,11 @@ def check(command: Dma, inward: bool, nodes: int) -> None:
         require((command.sram_format if inward else command.memory_format) in BY_CODE)
         return
     require(command.memory_format in BY_CODE and command.sram_format in BY_CODE)
-    outer, inner = BY_CODE[command.memory_format], BY_CODE[command.sram_format]
+    outer, inner = command.memory_format, command.sram_format
     if command.mode == DmaMode.TRANSPOSE:
-        require(outer == inner and not outer.is_mx)
+        require(outer == inner and not BY_CODE[outer].is_mx)
     else:
-        require(outer == inner or (inner in (F32, BF16) and outer != I32))
+        require(outer == inner or (inner in _CONVERTED_IN_SRAM and outer != I32.code))
     if command.mode == DmaMode.INDEXED:
         require(command.index_address % 4 == 0)
 
@@ -61,6 +63,16 @@ def run(command: Dma, inward: bool, memory: Far, sram: Sram) -> Iterator[int]:
         return
 
     size = target.format.row_bytes(command.length)
+    is_copy = command.mode == DmaMode.COPY and source.format_code == target.format_code
+    abut = is_copy and outer.strides[0] == size
+    if is_copy and prod(counts) == counts[0] <= _chunk(size):  # The commonest transfer needs no walk.
+        far, near = (spaced(side.address, side.strides[0], counts[0]) for side in (outer, inner))
+        target.space.write(near if inward else far, source.space.read(far if inward else near, size))
+        if abut:
+            memory.share_words(far[1:], writing=not inward)
+        yield counts[0] * size // memory.word_bytes + counts[0]
+        return
+
     indices = _indices(command, counts[0], sram) if command.mode == DmaMode.INDEXED else None
     for steps in _walk(counts, size):
         outer_steps = steps if indices is None else (indices[steps[0]], *steps[1:])
@@ -70,18 +82,21 @@ def run(command: Dma, inward: bool, memory: Far, sram: Sram) -> Iterator[int]:
             rows = np.broadcast_to(pattern, (len(steps[0]), size))
         else:
             rows = source.space.read(source.starts(source_steps), source.format.row_bytes(command.length))
-            if source.format != target.format:
+            if source.format_code != target.format_code:
                 rows = codec.encode(codec.decode(rows, source.format, command.length), target.format)
         target.space.write(target.starts(target_steps), rows)
-        if command.mode == DmaMode.COPY and source.format == target.format and outer.strides[0] == size:
+        if abut:
             memory.share_words(outer.starts(steps)[steps[0] > 0], writing=not inward)
         yield rows.size // memory.word_bytes + len(rows)
 
 
+def _chunk(size: int) -> int:
+    return min(max(1, _CHUNK_BYTES // size), _CHUNK_ROWS)
+
+
 def _walk(counts: list[int], size: int) -> Iterator[tuple[np.ndarray, ...]]:
     """The steps in each dimension, the first fastest, for a bounded number of `size`-byte items at a time."""
-    total = int(np.prod(counts))
-    chunk = min(max(1, _CHUNK_BYTES // size), _CHUNK_ROWS)
+    total, chunk = prod(counts), _chunk(size)
     for start in range(0, total, chunk):
         yield np.unravel_index(np.arange(start, min(start + chunk, total)), counts, order="F")
 

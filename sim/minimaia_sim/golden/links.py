@@ -14,7 +14,7 @@ class Links:
     """Routers stand on a grid, with the hub above tile 0 and memory above that."""
 
     def __init__(self, config: Config) -> None:
-        self._config = config
+        self._is_cluster = config.is_cluster
         self.words: Counter[tuple[int, Register]] = Counter()
         """By the node that sent them, and its counter."""
         self._places = {node: divmod(node, config.mesh_cols) for node in range(config.tiles)}
@@ -23,7 +23,7 @@ class Links:
 
     def carry(self, source: int, targets: Iterable[int], words: int) -> None:
         """A link that lies on the way to several targets carries each word once."""
-        if self._config.is_cluster:
+        if self._is_cluster:
             for link in {link for target in targets for link in self._route(source, target)}:
                 self.words[link] += words
 

@@ -12,7 +12,7 @@ from minimaia_hw.spec.registers import COUNTER_BITS, Fault, Hub, Queue, Register
 
 from .queues import SEMAPHORE_WRAP, CommandQueue
 from .races import Race, RaceDetector
-from .spaces import CommandFault, Fabric
+from .spaces import CommandFault, Fabric, Observer
 from .tile import Tile
 
 _MAX_CYCLES = 100_000  # The work of so many takes the model about a tenth of a second.
@@ -114,12 +114,14 @@ class ModelBackend:
         if self._detector:
             self._detector.prune()
         budget = min(max(cycles, 1), _MAX_CYCLES)
-        while budget > 0 and not self._faulted and (queue := self._choose()):
+        self._observe(None)
+        stopped = self._faulted
+        while budget > 0 and not stopped and (queue := self._choose()):
             budget -= _STEP_CYCLES
             try:
                 budget -= self._step(queue)
             except CommandFault as fault:
-                queue.fault = fault
+                queue.fault, stopped = fault, True
             except Race as race:
                 if race.first is not None:
                     self._race = race
@@ -141,8 +143,8 @@ class ModelBackend:
         return [queue for queue in self._queues if queue.ready and queue not in self._held]
 
     def _choose(self) -> CommandQueue | None:
-        if not (self._detector or self._random) and self._queues[self._turn].running:
-            return self._queues[self._turn]
+        if not (self._detector or self._random or self._held):
+            return self._next_in_turn()
         # The detector must see every announced signal, to know which semaphores are shared.
         for queue in self._queues:
             if queue.unfetched and (self._detector or not queue.fetched):
@@ -158,20 +160,37 @@ class ModelBackend:
         self._turn = next((queue.index for queue in ready if queue.index > self._turn), ready[0].index)
         return self._queues[self._turn]
 
+    def _next_in_turn(self) -> CommandQueue | None:
+        """A command runs to its end, and then the next queue that is ready has its turn."""
+        queues, turn = self._queues, self._turn
+        if queues[turn].running:
+            return queues[turn]
+        for queue in queues:
+            if not queue.fetched and queue.announced > queue.completed:
+                return queue
+        for queue in queues[turn + 1 :] + queues[: turn + 1]:
+            if queue.ready:
+                self._turn = queue.index
+                return queue
+        return None
+
+    def _observe(self, observer: Observer | None) -> None:
+        for space in (self._memory, *self._fabric.srams):
+            space.observer = observer
+
     def _step(self, queue: CommandQueue) -> int:
         """Fetch a command, or do a piece of one. Returns about the cycles that would take."""
         detector = self._detector
-        if queue.unfetched and (detector or not queue.fetched):
+        if (detector or not queue.fetched) and queue.unfetched:
             command = queue.fetch()
             if detector:
                 detector.ordering.fetched(queue, command)
             return 0
 
-        if detector and not queue.running:
-            detector.ordering.start(queue)
-        observer = partial(detector.access, queue) if detector else None
-        for space in (self._memory, *self._fabric.srams):
-            space.observer = observer
+        if detector:
+            if not queue.running:
+                detector.ordering.start(queue)
+            self._observe(partial(detector.access, queue))
         cycles = next(queue.running or queue.start(), None)
         if cycles is None:
             command = queue.fetched[0]

@@ -2,14 +2,19 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
-from minimaia_hw.spec import commands
+from minimaia_hw.spec.bitfields import fields_of, unpack
 from minimaia_hw.spec.commands import (
+    BODIES,
     COMMAND_BYTES,
     ENGINE_OPCODES,
+    HEADER_BITS,
     Body,
     Engine,
+    Header,
+    Opcode,
     Signal,
     Wait,
     WaitMode,
@@ -22,6 +27,10 @@ from .tile import Tile
 
 WRAP = 1 << COUNT_BITS
 SEMAPHORE_WRAP = 1 << 16
+_WAITS = next(field for field in fields_of(Header) if field.name == "waits")
+_WAIT_MASK = (1 << _WAITS.width) - 1
+_WAIT_OFFSETS = [_WAITS.offset + index * _WAITS.width for index in range(_WAITS.length)]
+_BUT_WAITS = (1 << HEADER_BITS) - 1 - sum(_WAIT_MASK << offset for offset in _WAIT_OFFSETS)
 
 
 class Command(NamedTuple):
@@ -42,6 +51,18 @@ def surplus(wait: Wait, value: int) -> int:
     return (value - wait.amount + SEMAPHORE_WRAP // 2) % SEMAPHORE_WRAP - SEMAPHORE_WRAP // 2
 
 
+@lru_cache(maxsize=1024)
+def _header(
+    packed: int, engine: Engine, node: int, named_nodes: int
+) -> tuple[type[Body], tuple[tuple[int, Signal], ...], bool]:
+    """The kind of body, the signals and the overlap bit. Without their waits, few headers differ."""
+    header = unpack(Header, packed)
+    require(header.opcode in ENGINE_OPCODES[engine])
+    require(all(s.nodes >> named_nodes == s.chip == 0 for s in header.signals))
+    signals = [(target, s) for s in header.signals if s.amount for target in members(s.nodes) or [node]]
+    return BODIES[Opcode(header.opcode)], tuple(signals), bool(header.overlap)
+
+
 class CommandQueue:
     """Commands are numbered from 0 at a reset, and only the registers wrap."""
 
@@ -51,6 +72,8 @@ class CommandQueue:
         self.tile = tiles[tile_number]
         self.engine = engine
         self.index = tile_number * len(Engine) + engine
+        self._memory = Far(self.tile.fabric, tile_number)
+        self._named_nodes = self.tile.config.named_nodes
         self.ring_base = 0
         self.ring_log2 = 0
         self.announced = 0
@@ -89,29 +112,25 @@ class CommandQueue:
     def fetch(self) -> Command:
         slot = (self.completed + len(self.fetched)) % (1 << self.ring_log2)
         try:
-            command = self._decode(
-                Far(self.tile.fabric, self.tile_number).fetch(
-                    self.ring_base + slot * COMMAND_BYTES, COMMAND_BYTES
-                )
-            )
+            command = self._decode(self._memory.fetch(self.ring_base + slot * COMMAND_BYTES, COMMAND_BYTES))
         except CommandFault as fault:
             command = Command(fault)
         self.fetched.append(command)
         return command
 
     def _decode(self, raw: bytes) -> Command:
-        header, body = commands.decode(raw)
-        if body is None:
-            raise CommandFault(Fault.BAD_COMMAND)
-        waits = tuple(wait for wait in header.waits if wait.mode != WaitMode.NONE)
-        require(header.opcode in ENGINE_OPCODES[self.engine])
-        require(all(wait.mode in (WaitMode.CONSUME, WaitMode.REACH) for wait in waits))
-        require(len({wait.semaphore for wait in waits}) == len(waits))
-        require(all(s.nodes >> self.tile.config.named_nodes == s.chip == 0 for s in header.signals))
-        signals = [
-            (node, s) for s in header.signals if s.amount for node in members(s.nodes) or [self.tile_number]
-        ]
-        return Command(body, waits, tuple(signals), bool(header.overlap))
+        packed = int.from_bytes(raw, "little")
+        require(packed.bit_count() % 2)
+        kind, signals, overlap = _header(
+            packed & _BUT_WAITS, self.engine, self.tile_number, self._named_nodes
+        )
+        waits: tuple[Wait, ...] = ()
+        for offset in _WAIT_OFFSETS:
+            if (bits := packed >> offset & _WAIT_MASK) and (wait := unpack(Wait, bits)).mode != WaitMode.NONE:
+                require(wait.mode in (WaitMode.CONSUME, WaitMode.REACH))
+                require(not waits or wait.semaphore != waits[0].semaphore)
+                waits += (wait,)
+        return Command(unpack(kind, packed >> HEADER_BITS), waits, signals, overlap)
 
     @property
     def ready(self) -> bool:

@@ -1,6 +1,7 @@
 """SRAM and device memory as the engines see them: rows of bytes, checked against their limits."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -9,6 +10,10 @@ from minimaia_hw.spec.config import Config
 from minimaia_hw.spec.registers import PAGE_BYTES, Fault
 
 from .links import MEMORY, Links
+
+Starts = np.ndarray | range
+"""The addresses of some rows, as int64. A rising `range` means the same, and is quicker to check and copy."""
+Observer = Callable[["Space", np.ndarray, int, bool], None]
 
 
 class CommandFault(Exception):  # noqa: N818
@@ -25,6 +30,16 @@ def require(valid: object) -> None:
         raise CommandFault(Fault.BAD_COMMAND)
 
 
+def spaced(address: int, stride: int, count: int) -> Starts:
+    if count == 1:
+        return range(address, address + 1)
+    return range(address, address + stride * count, stride) if stride else np.full(count, address)
+
+
+def _listed(starts: Starts) -> np.ndarray:
+    return np.arange(starts.start, starts.stop, starts.step) if isinstance(starts, range) else starts
+
+
 def _rows(array: np.ndarray, size: int) -> np.ndarray:
     """A view whose row i is the `size` bytes from i on."""
     return np.ndarray((len(array) - size + 1, size), array.dtype, array, strides=(1, 1))
@@ -38,35 +53,54 @@ def _check_range(starts: np.ndarray, size: int, low: int, high: int, cause: Faul
 
 
 class Space:
-    """Rows are given by their int64 start addresses, which wrap, and one size."""
+    """Rows are given by their start addresses, which wrap, and one size."""
 
     name: str
     address_bits: int
 
     def __init__(self, data: np.ndarray) -> None:
         self.data = data
-        self.observer: Callable[[Space, np.ndarray, int, bool], None] | None = None
+        self.observer: Observer | None = None
         """Told of each access, and whether it writes, before it happens."""
 
-    def read(self, starts: np.ndarray, size: int) -> np.ndarray:
-        starts = self._admit(starts, size, False)
-        rows: np.ndarray = _rows(self.data, size)[starts]
-        return rows
+    def read(self, starts: Starts, size: int) -> np.ndarray:
+        index = self._admit(starts, size, False)
+        rows: np.ndarray = _rows(self.data, size)[index]
+        return rows.copy() if isinstance(index, slice) else rows
 
-    def write(self, starts: np.ndarray, rows: np.ndarray) -> None:
+    def write(self, starts: Starts, rows: np.ndarray) -> None:
         """Write uint8 `rows[len(starts), size]` in order."""
-        starts = self._admit(starts, rows.shape[1], True)
-        _rows(self.data, rows.shape[1])[starts] = rows
+        index = self._admit(starts, rows.shape[1], True)
+        _rows(self.data, rows.shape[1])[index] = rows
+        self._wrote(index, rows.shape[1])
 
-    def _admit(self, starts: np.ndarray, size: int, writing: bool) -> np.ndarray:
-        wrapped: np.ndarray = starts & (1 << self.address_bits) - 1
-        self._access(wrapped, size, writing)
+    def _admit(self, starts: Starts, size: int, writing: bool) -> np.ndarray | slice:
+        """Check an access, and return the index of its rows."""
+        index: np.ndarray | slice
+        # numpy writes the rows of a slice in any order, so those must not overlap.
+        if (
+            isinstance(starts, range)
+            and (starts.step >= size or len(starts) == 1)
+            and starts[-1] + size <= self._sound_bytes()
+        ):
+            index = slice(starts.start, starts.stop, starts.step)
+        else:
+            index = starts = _listed(starts) & (1 << self.address_bits) - 1
+            if int(starts.max()) + size > self._sound_bytes():
+                self._check(starts, size)
         if self.observer:
-            self.observer(self, wrapped, size, writing)
-        return wrapped
+            self.observer(self, _listed(starts), size, writing)
+        return index
 
-    def _access(self, starts: np.ndarray, size: int, writing: bool) -> None:
-        """Check an access and keep the books."""
+    def _sound_bytes(self) -> int:
+        """No access faults below this address."""
+        return len(self.data)
+
+    def _check(self, starts: np.ndarray, size: int) -> None:
+        raise NotImplementedError
+
+    def _wrote(self, index: np.ndarray | slice, size: int) -> None:
+        """Keep the books."""
 
 
 class Sram(Space):
@@ -85,10 +119,11 @@ class Sram(Space):
         row, offset = divmod(int(written.argmin()), size)
         return int(starts[row]) + offset
 
-    def _access(self, starts: np.ndarray, size: int, writing: bool) -> None:
+    def _check(self, starts: np.ndarray, size: int) -> None:
         _check_range(starts, size, len(self.data), 1 << self.address_bits, Fault.SRAM_RANGE)
-        if writing:
-            _rows(self.written, size)[starts] = True
+
+    def _wrote(self, index: np.ndarray | slice, size: int) -> None:
+        _rows(self.written, size)[index] = True
 
 
 class Memory(Space):
@@ -106,16 +141,18 @@ class Memory(Space):
     def fetch(self, address: int, size: int) -> bytes:
         """Read a command, which is no command's own access."""
         address %= 1 << self.address_bits
-        self._access(np.array([address]), size, False)
+        if address + size > self._sound_bytes():
+            self._check(np.array([address]), size)
         return self.data[address : address + size].tobytes()
 
-    def _access(self, starts: np.ndarray, size: int, writing: bool) -> None:
+    def _sound_bytes(self) -> int:
+        return 0 if self.bus_faults else min(self.pages * PAGE_BYTES, len(self.data))
+
+    def _check(self, starts: np.ndarray, size: int) -> None:
         end = 1 << self.address_bits
-        limit = min(self.pages * PAGE_BYTES, end)
-        if self.bus_faults or int(starts.max()) + size > min(limit, len(self.data)):
-            _check_range(starts, size, limit, end, Fault.MEMORY_RANGE)
-            for low, high, cause in [*self.bus_faults, (len(self.data), end, Fault.BUS_ERROR)]:
-                _check_range(starts, size, low, high, cause)
+        _check_range(starts, size, min(self.pages * PAGE_BYTES, end), end, Fault.MEMORY_RANGE)
+        for low, high, cause in [*self.bus_faults, (len(self.data), end, Fault.BUS_ERROR)]:
+            _check_range(starts, size, low, high, cause)
 
 
 class Fabric:
@@ -141,31 +178,33 @@ class Far:
         self._count(size // self.word_bytes, False)
         return command
 
-    def read(self, starts: np.ndarray, size: int) -> np.ndarray:
+    def read(self, starts: Starts, size: int) -> np.ndarray:
         rows = self._spaces[0].read(self._admit(starts, size), size)
         self._count(self._words(starts, size), False)
         return rows
 
-    def write(self, starts: np.ndarray, rows: np.ndarray) -> None:
+    def write(self, starts: Starts, rows: np.ndarray) -> None:
         starts = self._admit(starts, rows.shape[1])
         for space in self._spaces:
             space.write(starts, rows)
         self._count(self._words(starts, rows.shape[1]), True)
 
-    def share_words(self, starts: np.ndarray, *, writing: bool) -> None:
+    def share_words(self, starts: Starts, *, writing: bool) -> None:
         """Count once the word that each of these rows shares with the row before it."""
-        self._count(-int(np.count_nonzero(starts % self.word_bytes)), writing)
+        self._count(len(starts) - self._words(starts, self.word_bytes), writing)
 
-    def _admit(self, starts: np.ndarray, size: int) -> np.ndarray:
+    def _admit(self, starts: Starts, size: int) -> Starts:
         if self._nodes:
             end = 1 << MEMORY_ADDRESS_BITS
-            starts = starts % end
+            starts = _listed(starts) % end
             _check_range(starts, size, min(len(space.data) for space in self._spaces), end, Fault.SRAM_RANGE)
         return starts
 
-    def _words(self, starts: np.ndarray, size: int) -> int:
+    def _words(self, starts: Starts, size: int) -> int:
         word = self.word_bytes
-        return int(((starts % word + (size + word - 1)) // word).sum())
+        if isinstance(starts, range):
+            return _spaced_words(starts.start % word, starts.step % word, len(starts), size, word)
+        return _words(starts, size, word)
 
     def _count(self, words: int, writing: bool) -> None:
         memory, places = self._fabric.memory, self._nodes or [MEMORY]
@@ -176,3 +215,12 @@ class Far:
         if not self._nodes:
             memory.bytes_written += words * self.word_bytes * writing
             memory.bytes_read += words * self.word_bytes * (not writing)
+
+
+def _words(starts: np.ndarray, size: int, word: int) -> int:
+    return int(((starts % word + (size + word - 1)) // word).sum())
+
+
+@lru_cache(maxsize=1024)
+def _spaced_words(address: int, stride: int, count: int, size: int, word: int) -> int:
+    return _words(address + stride * np.arange(count), size, word)

@@ -1,18 +1,20 @@
 """The state of one tile's engines, and what the body of each command does to it."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 
 from minimaia_hw.spec.commands import MAX_BLOCK, Body, Dma, Engine, LoadProgram, Matmul, Vector, members
 from minimaia_hw.spec.config import ACCUMULATOR_ROWS, SEMAPHORES, Config
-from minimaia_hw.spec.formats import BF16, BY_CODE, F32, I32
+from minimaia_hw.spec.formats import BY_CODE, F32, I32
 from minimaia_hw.spec.isa import INSTRUCTION_BYTES, PROGRAM_WORDS
 
 from . import codec, dma, interpreter, tensor
-from .spaces import Fabric, Far, require
+from .spaces import Fabric, Far, require, spaced
 
 _CHUNK_K = 2048
+_FACTOR_CODES = BY_CODE.keys() - {I32.code}
 
 
 class Tile:
@@ -35,7 +37,7 @@ class Tile:
                 dma.check(body, engine == Engine.DMA_IN, self.config.named_nodes)
             case Matmul():
                 require(1 <= body.m <= MAX_BLOCK and 1 <= body.n <= MAX_BLOCK and body.k)
-                require(all(BY_CODE.get(code, I32) != I32 for code in (body.a_format, body.b_format)))
+                require(body.a_format in _FACTOR_CODES and body.b_format in _FACTOR_CODES)
                 require(body.accumulator + -(-body.n // self.config.tensor_cols) * body.m <= ACCUMULATOR_ROWS)
             case Vector():
                 interpreter.check(body)
@@ -62,23 +64,23 @@ class Tile:
         if body.first:
             held[:] = 0
         sums = held.reshape(m, -1)
+        a_format, b_format = BY_CODE[body.a_format], BY_CODE[body.b_format]
         for start in range(0, body.k, _CHUNK_K):
             count = min(_CHUNK_K, body.k - start)
-            a = self._operand(body.a_format, body.a_address + body.a_stride * np.arange(m), start, count)
-            b = self._operand(body.b_format, body.b_address + body.b_stride * np.arange(n), start, count)
+            a_rows = spaced(body.a_address + a_format.row_bytes(start), body.a_stride, m)
+            b_rows = spaced(body.b_address + b_format.row_bytes(start), body.b_stride, n)
+            a = _repeated(self.sram.read(a_rows, a_format.row_bytes(count)).tobytes(), body.a_format, count)
+            b = tensor.Operand(self.sram.read(b_rows, b_format.row_bytes(count)), b_format, count)
             tensor.accumulate(a, b, sums[:, :n])
             yield max(m, 8) * n * count // 256
         held[:] = sums.reshape(held.shape)
         if body.last:
-            self.sram.write(body.c_address + body.c_stride * np.arange(m), codec.encode(sums[:, :n], F32))
+            self.sram.write(spaced(body.c_address, body.c_stride, m), codec.encode(sums[:, :n], F32))
         self.macs += m * n * body.k
 
-    def _operand(self, format_code: int, rows: np.ndarray, start: int, count: int) -> np.ndarray:
-        """Elements `start` onwards of each row, as BF16 bits."""
-        format = BY_CODE[format_code]
-        raw = self.sram.read(rows + format.row_bytes(start), format.row_bytes(count))
-        if format == BF16:
-            return raw.view("<u2")
-        bits = codec.decode(raw, format, count).view(np.uint32)
-        # An MX value that does not fit BF16 is subnormal, and is flushed anyway.
-        return (bits >> 16).astype(np.uint16) if format.is_mx else codec.round_to_bf16(bits)
+
+@lru_cache(maxsize=1)
+def _repeated(raw: bytes, format_code: int, k: int) -> tensor.Operand:
+    """The same rows of A often meet one block of B after another."""
+    format = BY_CODE[format_code]
+    return tensor.Operand(np.frombuffer(raw, np.uint8).reshape(-1, format.row_bytes(k)), format, k)

@@ -20,9 +20,9 @@ Bits = np.ndarray
 
 def operate(op: Op, a: Bits, b: Bits | None = None, c: Bits | None = None) -> Bits:
     """The uint32 result of `op` on uint32 operands, which broadcast. Unread ones are ignored."""
-    operands = (a, b, c)[: OPS[op][0]]
+    operands = [np.atleast_1d(np.asarray(x, np.uint32)) for x in (a, b, c)[: OPS[op][0]]]
     with np.errstate(all="ignore"):
-        return _OPERATIONS[op](*(np.atleast_1d(np.asarray(x, np.uint32)) for x in operands))
+        return OPERATIONS[op](*operands)
 
 
 def _f(bits: Bits) -> np.ndarray:
@@ -123,7 +123,7 @@ def _rsqrt(a: Bits) -> Bits:
     return np.where(exponent == 0, a & SIGN | _INFINITY, result)
 
 
-_OPERATIONS: dict[Op, Callable[..., Bits]] = {
+OPERATIONS: dict[Op, Callable[..., Bits]] = {
     Op.FMA: _fma,
     Op.MOV: lambda a: a,
     Op.MIN: _extremum(np.minimum, np.bitwise_or),
@@ -150,3 +150,4 @@ _OPERATIONS: dict[Op, Callable[..., Bits]] = {
     Op.RECIP: _recip,
     Op.RSQRT: _rsqrt,
 }
+"""Each takes just the uint32 arrays that it reads, and may raise numpy's floating-point warnings."""
