@@ -34,7 +34,9 @@ class Hazards:
         """Record a write, and return the reads and writes that it follows."""
         first, end = self._cut(low), self._cut(high)
         earlier = self._users(first, end)
-        if first < end:
+        if end == first + 1:
+            self._writers[first], self._readers[first] = mark, {}
+        elif first < end:
             self._starts[first:end], self._writers[first:end], self._readers[first:end] = [low], [mark], [{}]
         return earlier
 

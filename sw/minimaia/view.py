@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Sequence
 from difflib import get_close_matches
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -52,18 +53,9 @@ class View(NamedTuple):
 
     def span(self) -> tuple[int, int]:
         """The lowest address touched, and the one after the highest."""
-        low, shape, strides, format = self
-        if 0 in shape:
-            return low, low
-        high = low + format.block_bytes
-        if format.block > 1:
-            shape = (*shape[:-1], -(-shape[-1] // format.block))
-        for size, stride in zip(shape, strides, strict=True):
-            if stride < 0:
-                low += (size - 1) * stride
-            else:
-                high += (size - 1) * stride
-        return low, high
+        address, shape, strides, format = self
+        low, high = _reach(shape, strides, format.block, format.block_bytes)
+        return address + low, address + high
 
     def blocks(self, raw: bytes, start: int) -> NDArray[np.uint8]:
         """The bytes of each block, along a new last axis. `raw` holds memory from address `start` on."""
@@ -78,7 +70,9 @@ class View(NamedTuple):
         """Part of a matrix, clipped to its edges. Unchecked: `col` must start an MX block."""
         address, (height, width), strides, format = self
         address += row * strides[0] + col // format.block * strides[1]
-        return View(address, (min(rows, height - row), min(cols, width - col)), strides, format)
+        # Kernels call this for every command, and `min` and `View(...)` would each double its cost.
+        shape = (rows if row + rows < height else height - row, cols if col + cols < width else width - col)
+        return tuple.__new__(View, (address, shape, strides, format))
 
     def pick(self, index: Sequence[int]) -> "View":
         """Drop leading axes by indexing them. Unchecked."""
@@ -104,6 +98,17 @@ class View(NamedTuple):
         kept = zip(self.shape, shape[extra:], self.strides, strict=True)
         strides = (0,) * extra + tuple(stride if old == new else 0 for old, new, stride in kept)
         return View(self.address, shape, strides, self.format)
+
+
+@lru_cache(maxsize=1024)
+def _reach(shape: Shape, strides: Shape, block: int, block_bytes: int) -> tuple[int, int]:
+    """The span of a view at address 0."""
+    if 0 in shape:
+        return 0, 0
+    if block > 1:
+        shape = (*shape[:-1], -(-shape[-1] // block))
+    steps = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    return sum(min(step, 0) for step in steps), sum(max(step, 0) for step in steps) + block_bytes
 
 
 def share_bytes(first: View, second: View) -> bool:

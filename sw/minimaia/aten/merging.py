@@ -9,7 +9,7 @@ from minimaia_hw.spec.formats import I32
 
 from ..vector import Expr
 from ..vector.expression import lift
-from .steps import Function, Map, Product, same
+from .steps import Function, Map, Product, same, traced_once
 from .values import Value, through
 
 MOST_STEPS = 32
@@ -98,6 +98,7 @@ def _composed(
     calls = [[inputs.index(x) for x in given] for given in arguments.values()]
     places = [len(inputs) + list(arguments).index(x) if x in arguments else inputs.index(x) for x in operands]
 
+    @traced_once
     def function(*streams: Expr) -> Expr | float:
         known = [*streams, *(lift(inner(*(streams[number] for number in call))) for call in calls)]
         return outer(*(known[place] for place in places))

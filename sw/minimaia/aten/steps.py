@@ -1,6 +1,6 @@
 """Units of work between a lowering and the kernels. Each writes one value."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -29,12 +29,26 @@ def same(x: Expr) -> Expr:
     return x
 
 
+def traced_once(function: Function) -> Function:
+    """Fusion traces a function again for each chain that it tries it in, mostly on the same operands."""
+    results: dict[Hashable, Expr | float] = {}
+
+    def remembering(*streams: Expr) -> Expr | float:
+        key = tuple([(x.node, x.kind) for x in streams])
+        if key not in results:
+            results[key] = function(*streams)
+        return results[key]
+
+    return remembering
+
+
 @dataclass(eq=False)
 class Step:
     out: Value
     inputs: list[Value]
     row: Row = field(init=False)
     """The operator that its cycles count for."""
+    _plans: dict[Hashable, Plan] = field(init=False, default_factory=dict)
 
     def rounds(self, index: int) -> bool:
         """Whether it rounds this input to BF16 before anything else."""
@@ -45,6 +59,12 @@ class Step:
 
     def run(self, out: Tensor, operands: list[Tensor]) -> None:
         raise NotImplementedError
+
+    def _plan(self, function: Function, kinds: list[str], result: Format) -> Plan:
+        key, stored = (function, *kinds, result is I32), vector.to_int if result is I32 else vector.to_float
+        if key not in self._plans:
+            self._plans[key] = plan_for(lambda *x: stored(function(*x)), kinds)
+        return self._plans[key]
 
 
 @dataclass(eq=False)
@@ -70,7 +90,7 @@ class Map(Step):
             kind_of(x.buffer.format, () if self.by_rows and not x.varies_along_rows else None)
             for x in self.inputs
         ]
-        return _plan(self.function, kinds, self.out.buffer.format)
+        return self._plan(self.function, kinds, self.out.buffer.format)
 
     def run(self, out: Tensor, operands: list[Tensor]) -> None:
         views = [operand.view for operand in operands]
@@ -100,7 +120,7 @@ class Product(Step):
 
     def plan(self) -> Plan:
         kinds = ["float", *(kind_of(value.buffer.format) for value in self.inputs[2:])]
-        return _plan(self.function, kinds, F32)
+        return self._plan(self.function, kinds, F32)
 
     def takes(self, operands: Sequence[Value]) -> bool:
         """Whether the kernel can give its epilogue these, beside the sums."""
@@ -161,8 +181,3 @@ class Gather(Step):
     def run(self, out: Tensor, operands: list[Tensor]) -> None:
         with scheduled(self.row.name, operands, out) as team:
             gather(team, out.view, operands[0].view, operands[1].view)
-
-
-def _plan(function: Function, kinds: list[str], result: Format) -> Plan:
-    stored = vector.to_int if result is I32 else vector.to_float
-    return plan_for(lambda *x: stored(function(*x)), kinds)

@@ -1,15 +1,30 @@
 """The operands of a product in SRAM: loaded piece by piece, and kept while they fit."""
 
-from minimaia_hw.spec.formats import I32
+from functools import lru_cache
+
+from minimaia_hw.spec.formats import BY_CODE, I32
 
 from ..scheduler import Workspace
-from ..view import View, round_up
+from ..view import Shape, View, round_up
 from .patches import Patches
 
 Factor = View | Patches
 
 PADDED_FROM_WORDS = 4
 """Shorter rows are packed, because starting each on a word would waste too much of SRAM."""
+
+
+@lru_cache(maxsize=256)
+def _layout(shape: Shape, format_code: int, piece: int, word: int) -> tuple[tuple[View, ...], int]:
+    """A slab's pieces from address 0 on, and its size."""
+    (rows, depth), format = shape, BY_CODE[format_code]
+    pieces, size = [], 0
+    for start in range(0, depth, piece):
+        width = min(piece, depth - start)
+        packed = format.row_bytes(width) < PADDED_FROM_WORDS * word
+        pieces.append(View.dense(size, (rows, width), format, row_align=1 if packed else word))
+        size = round_up(pieces[-1].span()[1], word)
+    return tuple(pieces), size
 
 
 class Slab:
@@ -19,18 +34,7 @@ class Slab:
         self.source, self.piece = source, piece
         self._tile = tile
         self._loaded = 0
-        rows, depth = source.shape
-        word = tile.config.word_bytes
-
-        self._pieces: list[View] = []
-        self.size = 0
-        for start in range(0, depth, piece):
-            part = source.block(0, rows, start, piece)
-            packed = part.format.row_bytes(part.shape[1]) < PADDED_FROM_WORDS * word
-            self._pieces.append(
-                View.dense(self.size, part.shape, part.format, row_align=1 if packed else word)
-            )
-            self.size = round_up(self._pieces[-1].span()[1], word)
+        self._pieces, self.size = _layout(source.shape, source.format.code, piece, tile.config.word_bytes)
         self.buffer = tile.buffer((self.size // I32.block_bytes,), I32)
 
     def columns(self, start: int, count: int) -> View:

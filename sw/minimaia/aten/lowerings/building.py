@@ -15,7 +15,7 @@ from ... import vector as v
 from ...vector import Expr
 from ..host import contents
 from ..session import UnsupportedError, current
-from ..steps import Function, Map, same
+from ..steps import Function, Map, same, traced_once
 from ..values import Value
 
 Operand = Value | float
@@ -59,6 +59,7 @@ def along_rows(
     places = [values.index(x) if isinstance(x, Value) else v.to_float(x) for x in inputs]
     is_float = out.dtype.is_floating_point
 
+    @traced_once
     def of_streams(*streams: Expr) -> Expr | float:
         result = function(*(x if isinstance(x, Expr) else v.to_float(streams[x]) for x in places))
         return v.to_float(result) if is_float else result
