@@ -56,7 +56,7 @@ def decode(raw: np.ndarray, format: Format, count: int) -> np.ndarray:
     return values.reshape(*raw.shape[:-1], count + -count % format.block)[..., :count]
 
 
-def decode_columns(blocks: np.ndarray, format: Format) -> np.ndarray:
+def decode_columns(blocks: np.ndarray, format: Format, *, subnormals: bool = True) -> np.ndarray:
     """MX blocks along the first axis: uint8 [block bytes, ...] to float32 [block, blocks]."""
     raw = np.ascontiguousarray(blocks).reshape(format.block_bytes, -1)
     codes = _unpack(raw[format.header_bytes :], format.element_bits)
@@ -64,7 +64,7 @@ def decode_columns(blocks: np.ndarray, format: Format) -> np.ndarray:
     if format.kind is Kind.MICROEXPONENT:
         shared = (raw[1] & _PAIRS != 0) * np.uint32(1 << 8) | shared
         codes = codes.reshape(len(_PAIRS), 2, -1)
-    return _value_table(format).take(codes | shared, mode="wrap").reshape(format.block, -1)
+    return _value_table(format, subnormals).take(codes | shared, mode="wrap").reshape(format.block, -1)
 
 
 def _power_of_two(exponent: np.ndarray) -> np.ndarray:
@@ -157,11 +157,13 @@ def _element_values(format: Format) -> np.ndarray:
 
 
 @cache
-def _value_table(format: Format) -> np.ndarray:
+def _value_table(format: Format, subnormals: bool) -> np.ndarray:
     """Every value, at scale << 9 | microexponent << 8 | code."""
     exponents = np.arange(256)[:, None, None] - 127 - np.arange(2)[:, None]
     with np.errstate(over="ignore"):
         table: np.ndarray = np.ldexp(_element_values(format), exponents).astype(np.float32)
+    if not subnormals:
+        table[np.abs(table) < 2.0**-126] = 0
     table[_NAN_SCALE] = np.nan
     table.view(np.uint32)[np.isnan(table)] = CANONICAL_NAN
     return table.ravel()

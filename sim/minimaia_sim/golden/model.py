@@ -167,7 +167,7 @@ class ModelBackend:
             return queues[turn]
         for queue in queues:
             if not queue.fetched and queue.announced > queue.completed:
-                return queue
+                queue.fetch()
         for queue in queues[turn + 1 :] + queues[: turn + 1]:
             if queue.ready:
                 self._turn = queue.index

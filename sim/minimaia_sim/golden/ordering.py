@@ -10,7 +10,8 @@ from operator import itemgetter
 
 from minimaia_hw.spec.commands import Wait, WaitMode
 
-from .queues import Command, CommandQueue, surplus
+from .decoding import Command
+from .queues import CommandQueue, surplus
 
 Clock = tuple[int, ...]
 _HOST = -1

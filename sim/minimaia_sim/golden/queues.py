@@ -2,46 +2,16 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from typing import NamedTuple
 
-from minimaia_hw.spec.bitfields import fields_of, unpack
-from minimaia_hw.spec.commands import (
-    BODIES,
-    COMMAND_BYTES,
-    ENGINE_OPCODES,
-    HEADER_BITS,
-    Body,
-    Engine,
-    Header,
-    Opcode,
-    Signal,
-    Wait,
-    WaitMode,
-    members,
-)
+from minimaia_hw.spec.commands import COMMAND_BYTES, Engine, Wait, WaitMode
 from minimaia_hw.spec.registers import COUNT_BITS, Fault, Queue
 
-from .spaces import CommandFault, Far, require
+from .decoding import Command, decode
+from .spaces import CommandFault, Far
 from .tile import Tile
 
 WRAP = 1 << COUNT_BITS
 SEMAPHORE_WRAP = 1 << 16
-_WAITS = next(field for field in fields_of(Header) if field.name == "waits")
-_WAIT_MASK = (1 << _WAITS.width) - 1
-_WAIT_OFFSETS = [_WAITS.offset + index * _WAITS.width for index in range(_WAITS.length)]
-_BUT_WAITS = (1 << HEADER_BITS) - 1 - sum(_WAIT_MASK << offset for offset in _WAIT_OFFSETS)
-
-
-class Command(NamedTuple):
-    """A fetched command, with only its live waits and signals."""
-
-    body: Body | CommandFault
-    """The fault, if it is not fit to run. That is latched when its turn comes."""
-    waits: tuple[Wait, ...] = ()
-    signals: tuple[tuple[int, Signal], ...] = ()
-    """Once for each node that it goes to, with that node."""
-    overlap: bool = False
 
 
 def surplus(wait: Wait, value: int) -> int:
@@ -49,18 +19,6 @@ def surplus(wait: Wait, value: int) -> int:
     if wait.mode == WaitMode.CONSUME:
         return value - wait.amount
     return (value - wait.amount + SEMAPHORE_WRAP // 2) % SEMAPHORE_WRAP - SEMAPHORE_WRAP // 2
-
-
-@lru_cache(maxsize=1024)
-def _header(
-    packed: int, engine: Engine, node: int, named_nodes: int
-) -> tuple[type[Body], tuple[tuple[int, Signal], ...], bool]:
-    """The kind of body, the signals and the overlap bit. Without their waits, few headers differ."""
-    header = unpack(Header, packed)
-    require(header.opcode in ENGINE_OPCODES[engine])
-    require(all(s.nodes >> named_nodes == s.chip == 0 for s in header.signals))
-    signals = [(target, s) for s in header.signals if s.amount for target in members(s.nodes) or [node]]
-    return BODIES[Opcode(header.opcode)], tuple(signals), bool(header.overlap)
 
 
 class CommandQueue:
@@ -112,33 +70,23 @@ class CommandQueue:
     def fetch(self) -> Command:
         slot = (self.completed + len(self.fetched)) % (1 << self.ring_log2)
         try:
-            command = self._decode(self._memory.fetch(self.ring_base + slot * COMMAND_BYTES, COMMAND_BYTES))
+            raw = self._memory.fetch(self.ring_base + slot * COMMAND_BYTES, COMMAND_BYTES)
+            command = decode(raw, self.engine, self.tile_number, self._named_nodes)
         except CommandFault as fault:
             command = Command(fault)
         self.fetched.append(command)
         return command
-
-    def _decode(self, raw: bytes) -> Command:
-        packed = int.from_bytes(raw, "little")
-        require(packed.bit_count() % 2)
-        kind, signals, overlap = _header(
-            packed & _BUT_WAITS, self.engine, self.tile_number, self._named_nodes
-        )
-        waits: tuple[Wait, ...] = ()
-        for offset in _WAIT_OFFSETS:
-            if (bits := packed >> offset & _WAIT_MASK) and (wait := unpack(Wait, bits)).mode != WaitMode.NONE:
-                require(wait.mode in (WaitMode.CONSUME, WaitMode.REACH))
-                require(not waits or wait.semaphore != waits[0].semaphore)
-                waits += (wait,)
-        return Command(unpack(kind, packed >> HEADER_BITS), waits, signals, overlap)
 
     @property
     def ready(self) -> bool:
         """Whether it has something to do that no semaphore holds up."""
         if not self.fetched:
             return self.unfetched > 0
-        values = self.tile.semaphores
-        return bool(self.running) or all(surplus(w, values[w.semaphore]) >= 0 for w in self.fetched[0].waits)
+        if not self.running:
+            for wait in self.fetched[0].waits:
+                if surplus(wait, self.tile.semaphores[wait.semaphore]) < 0:
+                    return False
+        return True
 
     def start(self) -> Iterator[int]:
         """Take the first command's waits."""

@@ -39,20 +39,18 @@ def matmul(a: np.ndarray, b: np.ndarray, accumulators: np.ndarray | None = None)
 
 
 class Operand:
-    """Rows of `k` elements, decoded from their bytes to BF16 values: [place in the run, run, row]."""
+    """Rows of `k` elements, decoded to BF16 values with no subnormals: [place in the run, run, row]."""
 
     def __init__(self, raw: np.ndarray, format: Format, k: int) -> None:
         self.values = _mx_runs(raw, format, k) if format.is_mx else _plain_runs(raw, format, k)
         self.powers = (self.values.view(np.uint32) & _EXPONENT_FIELD).view(np.float32)
         """Two to the power of each value's exponent: 0 for a zero, and infinite for a NaN."""
-        # An MX value that does not fit BF16 is subnormal, and so is flushed here too.
-        bits = self.values.view(np.uint32)
-        bits *= self.powers != 0
 
 
 def _mx_runs(raw: np.ndarray, format: Format, k: int) -> np.ndarray:
+    """Every MX value that is not subnormal fits BF16."""
     rows = len(raw)
-    values = codec.decode_columns(raw.reshape(rows, -1, format.block_bytes).T, format)
+    values = codec.decode_columns(raw.reshape(rows, -1, format.block_bytes).T, format, subnormals=False)
     values = values.reshape(format.block // RUN, RUN, -1, rows).transpose(1, 2, 0, 3).reshape(RUN, -1, rows)
     if k % RUN:
         values[k % RUN :, k // RUN] = 0
@@ -62,6 +60,7 @@ def _mx_runs(raw: np.ndarray, format: Format, k: int) -> np.ndarray:
 def _plain_runs(raw: np.ndarray, format: Format, k: int) -> np.ndarray:
     bits = np.zeros((len(raw), k + -k % RUN), np.uint16)
     bits[:, :k] = codec.round_to_bf16(raw.view("<u4")) if format.code == F32.code else raw.view("<u2")
+    bits *= bits & 0x7F80 != 0
     widened: np.ndarray = np.left_shift(bits.reshape(len(raw), -1, RUN).T.copy(), 16, dtype=np.uint32)
     return widened.view(np.float32)
 
