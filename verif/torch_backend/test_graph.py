@@ -136,15 +136,89 @@ def test_attention_has_gradients(causal):
         assert (got - want).norm() < 0.02 * want.norm()
 
 
-def test_a_graph_break_is_owned_up_to():
-    def broken(x):
-        x = x + 1
-        torch._dynamo.graph_break()
-        return x * 2
+@torch.compiler.disable
+def left_out(x):
+    return x.sin()
 
-    with pytest.warns(UserWarning, match="graph break at .*test_graph.py"), mm.torch.report() as report:
-        assert torch.compile(broken, backend="minimaia")(torch.ones(2)).tolist() == [4, 4]
-    assert [row.where for row in report.rows] == ["host", "device", "device"]
+
+def break_first(x):
+    return left_out(x) * 2
+
+
+def break_between(x):
+    return left_out(x * 2) * 2
+
+
+def break_in_a_loop(x):
+    for _ in range(2):
+        torch._dynamo.graph_break()
+        x = x.sin()
+    return x
+
+
+@pytest.mark.parametrize("function", [break_first, break_between, break_in_a_loop])
+def test_floats_outside_the_graphs_are_a_fallback(function):
+    run, x = torch.compile(function, backend="minimaia"), torch.ones(2)
+    message = r"aten.sin needs floating-point arithmetic on the host: Dynamo left .*test_graph.py:\d+ out"
+    with mm.torch.use(), pytest.warns(UserWarning, match=message), mm.torch.report() as report:
+        assert torch.equal(run(x), function(x))
+    assert [row.op for row in report.rows if row.where != "device"] == ["aten.sin"]
+    # By now Dynamo has its code, and will not meet the break again.
+    with pytest.raises(mm.Error, match=message):
+        run(x)
+    torch.compiler.reset()
+    with pytest.raises(mm.Error, match=message):
+        run(x)
+    with mm.torch.report() as report:
+        torch.testing.assert_close(run(x.to("minimaia")).cpu(), function(x), rtol=0, atol=1e-4)
+    assert {row.where for row in report.rows} == {"device", "transfer"}
+
+
+def test_modules_and_nested_calls_are_watched():
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return break_in_a_loop(x)
+
+    inner = torch.compile(Model(), backend="minimaia")
+
+    def outer(x):
+        for _ in range(2):
+            torch._dynamo.graph_break()
+            x = inner(x)
+        return x.cos()
+
+    with pytest.raises(mm.Error, match=r"aten\.sin"):
+        inner(torch.ones(2))
+    with mm.torch.use(), pytest.warns(UserWarning, match="Dynamo left"), mm.torch.report() as report:
+        torch.compile(outer, backend="minimaia")(torch.ones(2))
+    assert [(row.op, row.calls) for row in report.rows] == [("aten.sin", 4), ("aten.cos", 1)]
+
+
+def test_a_break_with_no_arithmetic_on_floats_is_allowed():
+    @torch.compiler.disable
+    def count(x, steps):
+        return x.t().clone(), steps + 1
+
+    def function(x, steps, scale):
+        x, steps = count(x * scale, steps)
+        return x.add_(steps) if x.sum().item() > 0 else x
+
+    run, x = torch.compile(function, backend="minimaia"), torch.ones(2, 2, requires_grad=True)
+    with mm.torch.report() as report:
+        for scale in (2.0, 3.0):
+            assert torch.equal(run(x, torch.tensor(1), scale), torch.full((2, 2), scale + 2))
+    assert ("aten.add", "host") in [(row.op, row.where) for row in report.rows]
+
+
+def test_a_refused_operator_changes_nothing_and_other_backends_are_left_alone():
+    def function(x):
+        torch.compiler.disable(lambda: x.mul_(2))()
+
+    x = torch.ones(2)
+    with pytest.raises(mm.Error, match=r"aten\.mul_"):
+        torch.compile(function, backend="minimaia")(x)
+    torch.compile(function, backend="eager")(x)
+    assert x.tolist() == [2, 2]
 
 
 def test_strict_mode_does_not_let_dynamo_give_up():

@@ -44,6 +44,8 @@ def _dispatch(op: OpOverload, args: Any, kwargs: Any, scope: Scope) -> Any:
         return read(args[0]).item()
     if op is aten.copy_.default:
         return assign(*args[:2])
+    if op is torch.ops.prims.convert_element_type.default:  # Dynamo's cast of a Python float that varies.
+        op, args, kwargs = aten._to_copy.default, args[:1], {"dtype": args[1]}
     device = _device_of(op, args, kwargs)
     if op is aten._to_copy.default:
         return assign(tensor_of(_new(layouts(op, args, kwargs)), device), args[0])

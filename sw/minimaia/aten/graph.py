@@ -9,51 +9,33 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._ops import HigherOrderOperator, OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from .breaks import unwatched, watch_calls_of
 from .dispatch import dispatch, lower_whole
 from .layers import current_layer, inside, layer_of
 from .lowerings import WHOLE
-from .schemas import tensors_in
+from .schemas import moves_no_data, tensors_in
 from .session import current
 from .storages import cell_of, tracking
 
-aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-_WITHOUT_DATA = {
-    aten._unsafe_view,
-    aten.empty,
-    aten.empty_like,
-    aten.empty_permuted,
-    aten.empty_strided,
-    aten.new_empty,
-    aten.new_empty_strided,
-    aten.unsafe_split,
-    aten.unsafe_split_with_sizes,
-}
 
 
 def backend(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-    reason = getattr(graph, "compile_subgraph_reason", None)
-    on_cpu = any(tensor.device.type == "cpu" for tensor in tensors_in(list(inputs)))
-    broken = None
-    if on_cpu and reason is not None and reason.graph_break:
-        place = reason.user_stack[-1] if reason.user_stack else None
-        broken = f"graph break at {place.filename}:{place.lineno}" if place else "graph break"
-
-    def runner(module: torch.fx.GraphModule, _: Any) -> Callable[..., Any]:
-        return lambda *args: _run(module, args, broken)
-
     if not any(map(_needs_tracing, graph.graph.nodes)):
-        return runner(graph, inputs)
+        return lambda *args: _run(graph, args)
 
     def boxed_runner(module: torch.fx.GraphModule, _: Any) -> Callable[..., Any]:
         def run(args: list[Any]) -> Any:
-            return _run(module, args, broken)
+            return _run(module, args)
 
         run._boxed_call = True  # type: ignore[attr-defined]
         return run
 
     compiled: Callable[..., Any] = aot_autograd(fw_compiler=boxed_runner)(graph, inputs)
     return compiled
+
+
+watch_calls_of(backend)
 
 
 def _needs_tracing(node: torch.fx.Node) -> bool:
@@ -65,14 +47,10 @@ def _needs_tracing(node: torch.fx.Node) -> bool:
     return records or isinstance(node.target, HigherOrderOperator)
 
 
-def _run(module: torch.fx.GraphModule, args: Sequence[Any], broken: str | None) -> Any:
+def _run(module: torch.fx.GraphModule, args: Sequence[Any]) -> Any:
     session = current()
-    if broken:
-        with session.operator(broken):
-            session.note("host")
-        session.warn(broken, f"{broken}: with CPU tensors, code outside a graph runs on the host unchecked")
     interpreter = _Interpreter(module, current_layer() if session.names_layers else None)
-    with session.deferred(), tracking(list(tensors_in(list(args)))):
+    with unwatched(), session.deferred(), tracking(list(tensors_in(list(args)))):
         # Below autograd, operators such as attention arrive whole.
         with torch._C._AutoDispatchBelowAutograd(), _Mode():
             results = interpreter.run(*args)
@@ -100,7 +78,7 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
         if func.has_kernel_for_dispatch_key(_COMPOSITE) and _is_composite(func):
             with self:
                 return func._op_dk(_COMPOSITE, *args, **kwargs)
-        if func.is_view or torch.Tag.inplace_view in func.tags or func.overloadpacket in _WITHOUT_DATA:
+        if moves_no_data(func):
             if args and isinstance(args[0], torch.nn.Parameter):
                 cell_of(args[0])
             return func(*args, **kwargs)

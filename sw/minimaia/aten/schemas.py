@@ -12,6 +12,19 @@ from ..view import Shape
 
 _KEPT_LAYOUTS = 4096
 
+aten = torch.ops.aten
+_WITHOUT_DATA = {
+    aten._unsafe_view,
+    aten.empty,
+    aten.empty_like,
+    aten.empty_permuted,
+    aten.empty_strided,
+    aten.new_empty,
+    aten.new_empty_strided,
+    aten.unsafe_split,
+    aten.unsafe_split_with_sizes,
+}
+
 
 class Layout(NamedTuple):
     shape: Shape
@@ -20,6 +33,11 @@ class Layout(NamedTuple):
 
 
 _layouts: dict[Hashable, Any] = {}
+
+
+def moves_no_data(op: OpOverload) -> bool:
+    """Whether it only makes a view, or an empty tensor."""
+    return bool(op.is_view or torch.Tag.inplace_view in op.tags or op.overloadpacket in _WITHOUT_DATA)
 
 
 def name_of(op: OpOverload) -> str:
