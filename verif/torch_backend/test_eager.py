@@ -196,3 +196,27 @@ def test_dropout_keeps_what_its_gradient_keeps():
     assert set(y.tolist()) == {0, 4} and 400 < (y > 0).sum().item() < 600
     assert torch.equal(x.grad.cpu(), y.detach().cpu())
     assert 400 < torch.empty(2000, device="minimaia").bernoulli_(0.25).sum().item() < 600
+
+
+@pytest.mark.parametrize("compare", [torch.eq, torch.lt, torch.ge])
+def test_a_comparison_with_bf16_rounds_the_other_operand_as_on_the_cpu(compare):
+    x = torch.tensor([0.1, -0.1, 256, 260, torch.inf]).bfloat16()
+    scalars = map(torch.tensor, [0.1, -0.1, 257.0, 259.0, 3.4e38, torch.nan])
+    for other in (*scalars, torch.tensor([0, 0, 257, 259, 1]), torch.full((5,), 0.1)):
+        for a, b in ((x, other), (other, x), (x[0], other)):
+            assert torch.equal(compare(a.to("minimaia"), b.to("minimaia")).cpu(), compare(a, b)), (a, b)
+
+
+def test_flip_keeps_the_strides():
+    x = torch.randn(2, 3, 4).permute(2, 0, 1)
+    result, expected = x.to("minimaia").flip(0, -1), x.flip(0, -1)
+    assert result.stride() == expected.stride() and torch.equal(result.cpu(), expected)
+
+
+@torch.no_grad()
+def test_a_table_changed_on_the_device_still_takes_its_format():
+    table = torch.nn.Embedding(4, 8)
+    expected = (table.weight * 3).bfloat16().float()
+    with mm.torch.use(weights="bf16", strict=True):
+        table.to("minimaia").weight.mul_(3)
+        assert torch.equal(table(torch.arange(4, device="minimaia")).cpu(), expected)

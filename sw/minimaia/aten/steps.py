@@ -176,7 +176,7 @@ class Gather(Step):
     weights: Format | None = None
 
     def operand(self, runtime: Runtime, index: int) -> Tensor:
-        return converted(runtime, self.inputs[index], self.weights if index == 0 else None)
+        return converted(runtime, self.inputs[index], self.weights if index == 0 else None, rounded=False)
 
     def run(self, out: Tensor, operands: list[Tensor]) -> None:
         with scheduled(self.row.name, operands, out) as team:

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from math import prod
 
 from minimaia_hw.spec.errors import ShapeError
-from minimaia_hw.spec.formats import I32, Format
+from minimaia_hw.spec.formats import BF16, F32, I32, Format
 
 from ..ops.layout import copied, viewed
 from ..runtime import Runtime
@@ -68,15 +68,20 @@ def matches(pattern: str, layer: str) -> bool:
     return fnmatchcase(layer, pattern) or fnmatchcase(layer, f"{pattern}.*")
 
 
-def converted(runtime: Runtime, value: Value, format: Format | None, row_axes: int = 1) -> Tensor:
-    """`value` in `format`, with its last `row_axes` axes as one. Without a format, those must be one axis."""
+def converted(
+    runtime: Runtime, value: Value, format: Format | None, row_axes: int = 1, *, rounded: bool = True
+) -> Tensor:
+    """`value` in `format`, with its last `row_axes` axes as one. Without a format, those must be one axis.
+
+    If it is to be `rounded` to BF16 anyway, FP32 may stand for that.
+    """
     buffer = value.buffer
     if format is None:
         return value.on_device(runtime)
     shape = (*value.shape[:-row_axes], prod(value.shape[-row_axes:]))
     if buffer.host is None or buffer.awaited:
         # It has been trained on the device, so the device converts it.
-        if not format.is_mx and row_axes == 1:
+        if row_axes == 1 and (format in (F32, buffer.format) or (rounded and format is BF16)):
             return value.on_device(runtime)
         dense = copied("weights", value.on_device(runtime), buffer.format)
         return copied("weights", viewed(dense, View.dense(dense.view.address, shape, buffer.format)), format)

@@ -71,10 +71,18 @@ def _run_length(addresses: torch.Tensor) -> int:
 
 
 for _op in overloads(
-    "flip gather index.Tensor _unsafe_index.Tensor index_copy index_select masked_select roll "
+    "gather index.Tensor _unsafe_index.Tensor index_copy index_select masked_select roll "
     "scatter.src take masked_scatter"
 ):
     LOWERINGS[_op] = Lowering(partial(_rearranged, _op), allocates=True)
+
+
+@lowers("flip")
+def flip(out: Value, x: Value, dims: list[int]) -> Value:
+    """In the order in which the result lies in memory, so that it has PyTorch's strides."""
+    order = sorted(range(x.rank), key=lambda axis: -out.strides[axis])
+    flipped = [order.index(dim % x.rank) for dim in dims] if x.rank else dims
+    return Value(_rearranged(aten.flip.default, x.permute(order), flipped).buffer, out.shape, out.strides)
 
 
 @lowers("index_put", allocates=True)

@@ -80,10 +80,30 @@ def _apply(function: Function, out: Value, *operands: Operand) -> None:
 
 
 def _compare(function: Function, out: Value, a: Operand, b: Operand) -> None:
-    """PyTorch rounds a number to the type of the tensor that it is compared with."""
-    if isinstance(a, Value) and a.dtype is torch.bfloat16 and not isinstance(b, Value):
-        b = torch.tensor(b, dtype=a.dtype, device="cpu").item()
-    elementwise(out, function, a, b)
+    """PyTorch first rounds both to their common type."""
+    if _narrows(a, b) and not isinstance(b, Value):
+        elementwise(out, function, a, torch.tensor(b, dtype=torch.bfloat16, device="cpu").item())
+    elif _narrows(a, b):
+        elementwise(out, lambda a, b: function(a, _to_bf16(b)), a, b)
+    elif _narrows(b, a):
+        elementwise(out, lambda a, b: function(_to_bf16(a), b), a, b)
+    else:
+        elementwise(out, function, a, b)
+
+
+def _narrows(x: Operand, other: Operand) -> bool:
+    """Whether `x` makes BF16 the common type, which `other` is not."""
+    if not isinstance(x, Value) or x.dtype is not torch.bfloat16:
+        return False
+    if not isinstance(other, Value) or not other.dtype.is_floating_point:
+        return True
+    return other.dtype is not torch.bfloat16 and other.rank == 0 < x.rank
+
+
+def _to_bf16(x: Expr) -> Expr:
+    """To nearest even. Fusion would drop a cast."""
+    bits = v.to_bits(x)
+    return v.where(x == x, v.from_bits(bits + (bits >> 16 & 1) + 0x7FFF & -0x1_0000), x)
 
 
 for _names, _function in _FUNCTIONS.items():
