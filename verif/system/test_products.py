@@ -7,6 +7,7 @@ import pytest
 
 import minimaia as mm
 from minimaia.kernels.gemm import gemm
+from minimaia.kernels.tiling import LONG_ROW
 from minimaia_hw.spec.formats import F32
 from verif.system.support import (
     CONFIGS,
@@ -217,3 +218,12 @@ def test_blocks_do_not_cut_those_of_an_mx_bias(device, rng, config, format, shap
     bias = dev.tensor(rng.normal(size=n) * 50, "mxfp4")
     results = (mm.ops.linear(x, w, b, format=format).numpy() for b in (bias, dev.tensor(bias.numpy())))
     assert_same_bits(*results)
+
+
+@pytest.mark.parametrize("config", ["tile", "small"])
+def test_a_long_row_gives_the_bits_of_its_halves(device, config, rng):
+    dev = device(config)
+    depth = dev.config.sram_bytes // 1600  # So that the wider blocks of a long row just fit.
+    x, w = (dev.tensor(rng.standard_normal((rows, depth), np.float32), "f32") for rows in (1, LONG_ROW))
+    halves = [mm.ops.linear(x, half).numpy() for half in (w[: LONG_ROW // 2], w[LONG_ROW // 2 :])]
+    assert_same_bits(mm.ops.linear(x, w).numpy(), np.concatenate(halves, axis=1))

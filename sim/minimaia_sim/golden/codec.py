@@ -64,7 +64,8 @@ def decode_columns(blocks: np.ndarray, format: Format, *, subnormals: bool = Tru
     if format.kind is Kind.MICROEXPONENT:
         shared = (raw[1] & _PAIRS != 0) * np.uint32(1 << 8) | shared
         codes = codes.reshape(len(_PAIRS), 2, -1)
-    return _value_table(format, subnormals).take(codes | shared, mode="wrap").reshape(format.block, -1)
+    values: np.ndarray = _value_table(format, subnormals).take(codes | shared, mode="wrap")
+    return values.reshape(format.block, -1)
 
 
 def _power_of_two(exponent: np.ndarray) -> np.ndarray:

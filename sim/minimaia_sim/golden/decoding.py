@@ -83,4 +83,5 @@ def _header(
     require(header.opcode in ENGINE_OPCODES[engine])
     require(all(s.nodes >> named_nodes == s.chip == 0 for s in header.signals))
     signals = [(target, s) for s in header.signals if s.amount for target in members(s.nodes) or [node]]
-    return _unpacker(BODIES[Opcode(header.opcode)]), tuple(signals), bool(header.overlap)
+    body: type = BODIES[Opcode(header.opcode)]
+    return _unpacker(body), tuple(signals), bool(header.overlap)

@@ -6,7 +6,7 @@ All that this needs of private APIs is here.
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import wraps
+from functools import update_wrapper
 from inspect import isfunction
 from pathlib import Path
 from types import FrameType
@@ -43,7 +43,6 @@ def watch_calls_of(backend: Callable[..., Any]) -> None:
 
 
 def _watched(compiled: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(compiled)
     def call(*args: Any, **kwargs: Any) -> Any:
         outer = set_eval_frame(None)  # Within another compiled call, Dynamo would trace all this.
         try:
@@ -53,7 +52,7 @@ def _watched(compiled: Callable[..., Any]) -> Callable[..., Any]:
             set_eval_frame(outer)
 
     eval_frame.skip_code(call.__code__)
-    call._torchdynamo_wrapper_id = id(call)  # type: ignore[attr-defined]
+    update_wrapper(call, compiled).__dict__["_torchdynamo_wrapper_id"] = id(call)
     return call
 
 

@@ -126,8 +126,9 @@ class Driver:
         more = [q.slots for q in self.queues if q.rung < q.issued]
         if later := sum(queue.issued for queue in self.queues) - sum(counts):
             more.append(later)
+        soonest = [COMMAND_CYCLES * count for count in more if self.backend.timed]
         try:
-            self.backend.wait(min([LONGEST_WAIT, *(COMMAND_CYCLES * count for count in more)]))
+            self.backend.wait(min([LONGEST_WAIT, *soonest]))
         except Race as race:
             self._fail(reports.race(self.queues, self.names, race))
 

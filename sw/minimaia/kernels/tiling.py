@@ -13,6 +13,8 @@ from ..view import View, round_up
 MX_BLOCK = 32
 NARROWEST = 16
 """Blocks are a multiple of this wide: the widest array, and one vector instruction."""
+LONG_ROW = 16384
+"""Wider blocks take fewer commands but end later. In a single row of so many columns, that hardly counts."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ def choose_tiling(config: Config, x: View, w: View, result: Format, widest: int 
     bandwidth = min(config.memory_bytes_per_cycle, config.word_bytes)
     skinny = 2 * m * n * depth * bandwidth < (m * x_row + n * w_row) * config.macs_per_cycle
     slab_bytes = sram // 8 if skinny else sram // 16
+    if skinny and rows == 1 and cols >= LONG_ROW:
+        slab_bytes = sram // 6
     if skinny:
         # Memory sets the pace, and whole rows are one contiguous read that wastes no part of a word.
         if n > m and w.has_dense_rows:
