@@ -13,7 +13,7 @@ from importlib.metadata import version
 from minimaia_hw.spec.errors import ConfigError, Error, OutOfMemoryError, ShapeError
 
 from ..files import FileError
-from . import bench, board, demo, doctor, generate, matmul, quantize, sweep, synth, verilog
+from . import bench, board, demo, doctor, generate, inject, matmul, quantize, sweep, synth, verilog
 
 COMMANDS = {
     "demo": demo,
@@ -22,6 +22,7 @@ COMMANDS = {
     "quantize": quantize,
     "bench": bench,
     "sweep": sweep,
+    "inject": inject,
     "verilog": verilog,
     "synth": synth,
     "board": board,
