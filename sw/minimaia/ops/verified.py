@@ -54,7 +54,8 @@ class VerifiedProduct:
         failures: Counter[Block] = Counter()
         while failed := self._failed(check):
             wrong = [block for block in failed if block in suspects]
-            suspects.update(failed)
+            # A recomputed block starts again with the quick test.
+            suspects.symmetric_difference_update(failed)
             failures.update(wrong)
             if hopeless := [block for block in wrong if failures[block] == TRIES]:
                 others = f", as did {len(hopeless) - 1} more" if hopeless[1:] else ""
