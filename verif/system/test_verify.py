@@ -110,6 +110,13 @@ def test_ordinary_data_passes_the_quick_test(device, strict_tests, config, shape
     assert not strict_tests
 
 
+def test_the_flags_are_not_among_the_results_that_an_experiment_records(model, monkeypatch):
+    read = []
+    monkeypatch.setattr(model.runtime, "on_read", read.append)
+    verified(model, *ordinary(model))
+    assert [array.shape for array in read] == [(100, 90)]
+
+
 def add_to_first_sum(monkeypatch, amount, times=1):
     """As if a flip-flop of the array had flipped, in element (3, 2) of the first sums it works on."""
     accumulate, left = tensor.accumulate, [times]
@@ -223,7 +230,7 @@ def test_a_block_that_keeps_failing_is_named(model, monkeypatch, amount):
         add_to_first_sum(patch, amount, times=10**6)
         with pytest.raises(mm.DeviceError, match=r"rows 0 to 39 and columns 0 to 19 failed .* the 3 times"):
             mm.ops.linear(*operands, verify=True)
-    assert model.runtime.recomputed_blocks == before + 2
+    assert model.health().recomputed_blocks == before + 2
     assert verified(model, *operands)[1] == 0
 
 

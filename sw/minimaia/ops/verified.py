@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from minimaia_hw.spec.errors import DeviceError
 from minimaia_hw.spec.formats import BF16, F32, I32, Format
 
+from ..driver.convert import from_bytes
 from ..kernels.blocks import Block, Blocks
 from ..kernels.checking import Check
 from ..kernels.elementwise import convert
@@ -102,7 +103,9 @@ class VerifiedProduct:
             yield team, check
 
     def _failed(self, check: Check) -> list[Block]:
-        flags = enumerate(self._flags.numpy()[0].tolist(), check.ticket)
+        # Not through `numpy()`, which would report the flags as one of the user's results.
+        raw = self._runtime.download(self._flags.storage, check.flags)
+        flags = enumerate(from_bytes(raw, check.flags)[0].tolist(), check.ticket)
         return [
             block for block, (ticket, flag) in zip(self._blocks.all, flags, strict=True) if flag != ticket
         ]
