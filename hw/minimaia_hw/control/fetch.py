@@ -75,6 +75,6 @@ class Fetcher(wiring.Component):
         with m.If(fires(self.o)):
             m.d.sync += [self.o.valid.eq(0), parity.eq(0)]
         if isinstance(platform, Guard):
-            # Again as it leaves, since it may have waited here for long.
-            platform.check(m, fires(self.o), ~bits.xor())
+            # Again, since it may wait here for long.
+            platform.check(m, platform.inspects(self.o), ~bits.xor())
         return m

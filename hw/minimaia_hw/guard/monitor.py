@@ -39,9 +39,10 @@ class Monitor(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        failed, wiping, due = Signal(), Signal(init=1), Signal()
+        failed, wiping, due = Signal(name="failed"), Signal(name="wiping", init=1), Signal(name="due")
         # A wipe starts a row too high, while its zeros are on their way.
-        row, elapsed = Signal(range(self._rows + 1), init=self._rows), Signal(range(SCRUB_PERIOD))
+        row = Signal(range(self._rows + 1), init=self._rows)
+        elapsed = Signal(range(SCRUB_PERIOD))
         m.d.comb += [
             *assign(self.sweep, wiping=wiping, due=due, row=row),
             *assign(self.health, failed=failed, wiping=wiping),

@@ -39,11 +39,11 @@ class MeshInterface(NetworkInterface):
         self._memory = 1 << mesh_of(config).memory
 
     def elaborate(self, platform: object) -> Module:
-        self._tables: dict[str, tuple[Memory, Expression]] = {}
+        self._tables: dict[str, tuple[Memory, stream.Interface]] = {}
         m = super().elaborate(platform)
         if isinstance(platform, Guard):
-            for name, (table, used) in self._tables.items():
-                add_parity(m, platform, name, [table], used=used)
+            for name, (table, request) in self._tables.items():
+                add_parity(m, platform, name, [table], used=platform.inspects(request))
         return m
 
     def _own_node(self) -> Expression:
@@ -125,7 +125,7 @@ class MeshInterface(NetworkInterface):
             write.data.eq(commands.p.nodes),
             read.addr.eq(request.p.owner),
         ]
-        self._tables[name] = table, fires(request)
+        self._tables[name] = table, request
         return read.data
 
     def _reaches(self, m: Module, port: Expression, wanted: Expression, nodes: Signal) -> Expression:

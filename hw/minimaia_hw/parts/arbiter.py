@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from .buffers import output_register
 from .guard import Guard
-from .logic import Expression, bundle, fires, one_hot_select, parity, register, wire
+from .logic import Expression, bundle, one_hot_select, parity, register, wire
 
 
 class RoundRobin(wiring.Component):
@@ -63,5 +63,5 @@ class Merge(wiring.Component):
             expected = register(1)
             with m.If(free & offered):
                 m.d.sync += expected.eq(parity(chosen))
-            platform.check(m, fires(self.o), parity(payload) ^ expected)
+            platform.check(m, platform.inspects(self.o), parity(payload) ^ expected)
         return m

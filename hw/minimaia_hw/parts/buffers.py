@@ -65,7 +65,7 @@ class Skid(_Buffer):
             newer, older = register(1), register(1)
             with m.If(fires(self.i)):
                 m.d.sync += [newer.eq(parity(self.i.payload)), older.eq(newer)]
-            platform.check(m, fires(self.o), parity(payload) ^ Mux(spare_valid, older, newer))
+            platform.check(m, platform.inspects(self.o), parity(payload) ^ Mux(spare_valid, older, newer))
         return m
 
 
@@ -108,7 +108,7 @@ class Fifo(_Buffer):
                 *(mark.addr.eq(write.addr), mark.en.eq(write.en), mark.data.eq(parity(write.data))),
                 *(marked.addr.eq(read.addr), marked.en.eq(read.en)),
             ]
-            platform.check(m, fires(self.o), parity(read.data) ^ marked.data)
+            platform.check(m, platform.inspects(self.o), parity(read.data) ^ marked.data)
         return m
 
 
