@@ -14,6 +14,7 @@ from verif.system.test_cluster import EVERY_OP, commands_by_tile, run
 JOBS = [
     *EVERY_OP.values(),
     (mm.ops.linear, (100, 128), (200, 128)),  # Large enough to multicast.
+    (lambda x, w: mm.ops.linear(x, w, verify=True), (70, 40), (130, 40)),
     (lambda x, w: mm.ops.mlp(mm.ops.softmax(mm.ops.linear(x, w), 0), w, w), (100, 100), (100, 100)),
 ]
 

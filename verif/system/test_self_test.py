@@ -8,7 +8,8 @@ from minimaia_hw.spec.commands import Dma, Engine, Matmul, Vector
 from minimaia_hw.spec.registers import Fault
 from minimaia_sim.golden import ModelBackend
 from minimaia_sim.golden.spaces import CommandFault
-from verif.system.support import MESHES, assert_same_bits, backend_of, with_memory
+from minimaia_sim.rtl import InjectableBackend
+from verif.system.support import CONFIGS, MESHES, assert_same_bits, backend_of, with_memory
 from verif.system.test_cluster import commands_by_tile
 
 ROW = MESHES["3x1"]
@@ -150,3 +151,55 @@ def test_it_refuses_to_be_profiled(device):
     dev = device("fpga", "rtl")
     with dev.profile(), pytest.raises(mm.Error, match="being profiled"):
         dev.self_test()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        {"tensor_rows": 4, "tensor_cols": 16, "vector_lanes": 16, "sram_kib": 32},
+        {"tensor_rows": 1, "tensor_cols": 1, "vector_lanes": 1, "sram_kib": 33, "memory_mib": 1},
+        {"mesh_cols": 2, "sram_kib": 1024, "l2_kib": 64, "memory_mib": 1},
+        {"mesh_rows": 2, "mesh_cols": 3, "sram_kib": 32, "memory_mib": 4096},
+    ],
+    ids=str,
+)
+def test_the_tests_fit_any_configuration(sizes):
+    with mm.Device(mm.Config(**sizes), "model") as dev:
+        assert dev.self_test() == {}
+
+
+@pytest.mark.parametrize(
+    ("site", "bit", "value", "reason"),
+    [
+        ("tensor.array.cell0_2.r_weights", 128 + 5 * 16 + 8, 1, "the tensor unit gave wrong bits"),
+        ("dma_out.writer.r_piece", 20, 1, "SRAM and DMA gave wrong bits"),
+    ],
+)
+def test_a_stuck_flip_flop_of_the_rtl_is_found(site, bit, value, reason):
+    backend = InjectableBackend(CONFIGS["fpga"])
+    with mm.Device("fpga", backend) as dev:
+        backend.stick(f"tile0.{site}", bit, value)
+        with pytest.raises(mm.DeviceError, match=f"tile 0: the test of {reason}"):
+            dev.self_test()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("tile", "site", "bit", "value", "silent"),
+    [(0, "tensor.array.cell1_5.r_weights", 6, 1, True), (2, "semaphores.r_possible", 0, 0, False)],
+)
+def test_a_cluster_with_a_faulty_tile_gives_the_same_bits_on_the_other_three(
+    model, tile, site, bit, value, silent
+):
+    backend = InjectableBackend(MESHES["cluster"])
+    with mm.Device("cluster", backend) as dev:
+        healthy = layer(dev)
+        assert_same_bits(healthy, layer(model))
+        backend.stick(f"tile{tile}.{site}", bit, value)
+        if silent:
+            assert (layer(dev) != healthy).any()
+        assert list(dev.self_test()) == [tile]
+        before = commands_by_tile(dev)
+        assert_same_bits(layer(dev), healthy)
+        assert (commands_by_tile(dev) > before).tolist() == [number != tile for number in range(4)]

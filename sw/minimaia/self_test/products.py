@@ -59,8 +59,9 @@ def tensor_jobs(side: Side, pattern: Bits) -> Iterator[Job]:
 
     for kind in KINDS:
         yield random(23, 2 * cols + 1, step + 7, (kind, kind))
-    for kinds in (("small", "large"), ("large", "subnormal"), ("corners", "close"), ("close", "any")):
-        yield random(9, cols, step, kinds)
+    # Only beside tiny terms, and times a large factor, does it show whether a zero counts as zero.
+    for kinds in (("large", "subnormal"), ("small", "large"), ("corners", "close"), ("close", "any")):
+        yield random(13, min(MAX_BLOCK, 8 * cols), step, kinds[::-1] if side.flipped else kinds)
     for format in FORMATS.values():
         if format is not I32:
             m, n, k = rng.integers([2, 2, 40], [9, 9, 100]).tolist()

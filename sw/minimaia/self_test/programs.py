@@ -32,7 +32,16 @@ def vector_jobs(side: Side) -> Iterator[Job]:
     # Nearly all of instruction memory, with each part of the program in turn the longest.
     for counts in [(111, 1, 1), (1, 1, 111)] if side.flipped else [(1, 111, 1)]:
         yield partial(_run, shape=(min(rows, 4), 16), counts=counts, ops=_EVERY_OP)
-    yield partial(_run, shape=(1, 511) if side.flipped else (31, 2), counts=(0, 1, 0), ops=[Op.IADD])
+    yield partial(_run, shape=(1, 511) if side.flipped else (15, 2), counts=(0, 1, 0), ops=[Op.IADD])
+    yield partial(_count, shape=(1, 32767) if side.flipped else (1023, 1))
+
+
+def _count(script: Script, shape: tuple[int, int]) -> list[Command]:
+    """Many rows or columns, for the high bits of their counters: each row's number plus its columns'."""
+    sums = script.results.take((shape[0], 1), I32, packed=True)
+    parts = [[Instruction(Op.MOV, 0, Source.ROW)], [Instruction(Op.IADD, 0, 0, Source.COLUMN)]]
+    stream = Stream(sums.address, sums.strides[0], I32.code, True)
+    return _commands(script, shape, [*parts, [Instruction(Op.MOV, 1, 0, store=0)]], [stream])
 
 
 def _run(script: Script, shape: tuple[int, int], counts: Sequence[int], ops: Sequence[Op]) -> list[Command]:
@@ -51,6 +60,13 @@ def _run(script: Script, shape: tuple[int, int], counts: Sequence[int], ops: Seq
         )
 
     parts = _program(rng, counts, ops, numbers[:_INPUTS], numbers[_INPUTS:])
+    return _commands(script, shape, parts, streams)
+
+
+def _commands(
+    script: Script, shape: tuple[int, int], parts: list[list[Instruction]], streams: list[Stream]
+) -> list[Command]:
+    rng, (rows, cols) = script.rng, shape
     words = np.array([pack(instruction) for part in parts for instruction in part], "<u8")
     code = script.operand(words.view("<u4"), I32)
     start = int(rng.integers(PROGRAM_WORDS - len(words) + 1))

@@ -14,7 +14,7 @@ from ..view import Shape, View
 from .patterns import mixed
 from .script import Command, Job, Script, Side, copy
 
-LONGEST = 511
+LONGEST = 1023
 _MEMORY, _SRAM = 1 << MEMORY_ADDRESS_BITS, 1 << SRAM_ADDRESS_BITS
 
 
