@@ -43,7 +43,9 @@ def jobs():
         return [(op, arrays, run(dev, op, arrays)[0]) for op, arrays in inputs]
 
 
-@pytest.mark.parametrize("retired", [(0,), (1,), (2,), (3,), (0, 1, 3)], ids=str)
+@pytest.mark.parametrize(
+    "retired", [(0,), (1,), (2,), (3,), pytest.param((0, 1, 3), marks=pytest.mark.full)], ids=str
+)
 def test_every_op_gives_the_same_bits_on_the_other_tiles(jobs, retired):
     with without(*retired) as dev:
         for op, arrays, expected in jobs:

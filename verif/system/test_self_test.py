@@ -82,8 +82,12 @@ def test_healthy_hardware_passes_and_work_goes_on(device, config):
     ("tile", "misbehave", "reason"),
     [
         (0, stuck_cell, "the test of SRAM and DMA gave wrong bits"),
-        (1, stuck_accumulator, "the test of the accumulators gave wrong bits"),
-        (2, faults, "the test of the vector unit faulted (tile 2 vector, command"),
+        pytest.param(
+            1, stuck_accumulator, "the test of the accumulators gave wrong bits", marks=pytest.mark.full
+        ),
+        pytest.param(
+            2, faults, "the test of the vector unit faulted (tile 2 vector, command", marks=pytest.mark.full
+        ),
         (0, spins, "the test of the tensor unit hung"),
         (1, loses_signals, "deadlocked"),
     ],
@@ -98,6 +102,7 @@ def test_a_tile_is_retired_however_it_fails(model, tile, misbehave, reason):
         assert (commands_by_tile(dev) > before).tolist() == [number != tile for number in range(3)]
 
 
+@pytest.mark.full
 def test_a_fault_that_shows_only_between_tiles_retires_one_tile_for_good():
     def misses_other_tiles(tile, engine, body):
         if isinstance(body, Dma) and body.node & 0b110:
