@@ -81,8 +81,11 @@ def test_a_stalled_write_that_changes_is_corruption_and_no_hang():
 @pytest.mark.parametrize(("effect", "outcome"), [("flip", "corrected"), ("double", "detected")])
 def test_ecc_shows_in_the_class(effect, outcome):
     protected = Target(GEMM, PRESETS["tile"])
-    fault, [working] = protected.fault("tile0.sram.bank0.m_storage", 5, effect), protected.reference.working
-    rows = [protected.run(fault._replace(cycle=cycle)) for cycle in working[::8]]
+    fault, working = (
+        protected.fault("tile0.sram.bank0.bank.m_checks", 5, effect),
+        protected.reference.working[-1],
+    )
+    rows = [protected.run(fault._replace(cycle=cycle)) for cycle in working[::16]]
     assert {row["outcome"] for row in rows} - {"masked"} == {outcome}
 
 

@@ -20,8 +20,11 @@ from ..experiments import Row, ScriptError, Workload
 from .faults import Fault
 
 OUTCOMES = ("masked", "corrected", "detected", "hang", "silent")
-PATIENCE, SPARE_CYCLES = 4, 10_000
-"""A run is a hang after so many times the fault-free run's cycles, and so many more."""
+PATIENCE, SPARE_CYCLES = 10, 10_000
+"""A run is a hang after so many times the fault-free run's cycles, and so many more.
+
+`verify` can take five times as long when it recomputes several blocks.
+"""
 _WATCHDOG = [registers.FAULTS[f][0] for f in (registers.Fault.NO_PROGRESS, registers.Fault.BUS_TIMEOUT)]
 _LONGEST_DETAIL = 200
 

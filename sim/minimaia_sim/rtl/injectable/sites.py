@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 _MODULE = re.compile(r"^module (\w+) \(\n(.*?)^endmodule", re.MULTILINE | re.DOTALL)
-_STATE = re.compile(r"^  (?:\(\*.*\*\) )?reg (?:\[(\d+):0\] )?([rm]_\w+)(?: \[0:(\d+)\])?;", re.MULTILINE)
+_STATE = re.compile(r"^  (?:\(\*.*\*\) )?reg (?:\[(\d+):0\] )?([rm]\w*)(?: \[0:(\d+)\])?;", re.MULTILINE)
 _INSTANCE = re.compile(r"^  (\w+) u_(\w+) \($", re.MULTILINE)
-_ROM = re.compile(r"^  initial begin : (m_\w+)_contents", re.MULTILINE)
+_ROM = re.compile(r"^  initial begin : (m\w*)_contents", re.MULTILINE)
 
 _BLOCKS = (
     (r"tile\d+\.tensor\.array\.", "tensor.array"),
