@@ -49,6 +49,7 @@ bench: .venv/.test ## Every benchmark, checked, for CONFIG. It takes about half 
 	@$(BIN)/minimaia bench all --config "$$CONFIG" -o build/bench.json
 	@$(BIN)/python -m verif.benchmarks.against_cocotb -o build/cocotb.json
 	@$(BIN)/python -m verif.benchmarks.cluster
+	@$(BIN)/python -m verif.benchmarks.self_test
 	@$(BIN)/python -m verif.benchmarks.pytorch -o build/pytorch.json
 
 performance: bench ## The same, and write docs/performance.md from it

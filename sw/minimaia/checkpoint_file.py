@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
@@ -24,12 +23,12 @@ from .view import Shape, View
 
 VERSION = 1
 _VERSION_KEY, _TENSORS_KEY = "minimaia_version", "minimaia_tensors"
-_NATIVE: dict[Format, tuple[str, Any]] = {
+_NATIVE: dict[Format, tuple[str, str]] = {
     F32: ("F32", "<f4"),
-    BF16: ("BF16", ml_dtypes.bfloat16),
+    BF16: ("BF16", "bfloat16"),
     I32: ("I32", "<i4"),
 }
-_BLOCKS = ("U8", np.uint8)
+_BLOCKS = ("U8", "u1")
 _SMALL_FLOATS = {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F8_E8M0": "float8_e8m0fnu"}
 """Types of safetensors that its numpy reader lacks, and their names in `ml_dtypes`."""
 _LOADS_AS = {
@@ -48,11 +47,18 @@ class Layout(NamedTuple):
         return (*self.shape[:-1], self.format.row_bytes(self.shape[-1])) if self.format.is_mx else self.shape
 
 
+def _dtype(name: str) -> np.dtype[Any]:
+    import ml_dtypes  # It takes longer to import than all the rest.
+
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
 def serialise(tensors: Mapping[str, tuple[Layout, bytes]]) -> bytes:
     """Each tensor comes as its stored bytes, row after row."""
     arrays, listing = {}, {}
     for name, (layout, raw) in tensors.items():
-        arrays[name] = np.frombuffer(raw, _NATIVE.get(layout.format, _BLOCKS)[1]).reshape(layout.filed_shape)
+        dtype = _dtype(_NATIVE.get(layout.format, _BLOCKS)[1])
+        arrays[name] = np.frombuffer(raw, dtype).reshape(layout.filed_shape)
         listing[name] = {"format": layout.format.name, "shape": layout.shape, "crc32": zlib.crc32(raw)}
     try:
         return save(arrays, {_VERSION_KEY: str(VERSION), _TENSORS_KEY: json.dumps(listing)})
@@ -120,13 +126,15 @@ class Reader:
 
     def _array(self, name: str) -> NDArray[Any]:
         dtype, shape = self._filed(name)
+        if dtype == "BF16":
+            _dtype("bfloat16")  # The library asks numpy for it by name.
         if dtype not in _SMALL_FLOATS:
             return np.asarray(self._file.get_tensor(name))
         with self._path.open("rb") as raw:  # `safe_open` has checked the header.
             start, end = json.loads(raw.read(int.from_bytes(raw.read(8), "little")))[name]["data_offsets"]
             raw.seek(start, os.SEEK_CUR)
             data = raw.read(end - start)
-        return np.frombuffer(data, getattr(ml_dtypes, _SMALL_FLOATS[dtype])).reshape(shape)
+        return np.frombuffer(data, _dtype(_SMALL_FLOATS[dtype])).reshape(shape)
 
     def _read_listing(self, metadata: Mapping[str, str]) -> None:
         if (version := metadata.get(_VERSION_KEY)) != str(VERSION):

@@ -46,7 +46,6 @@ class Runtime:
         self._form_team()
         self._code: OrderedDict[Kernel, Storage] = OrderedDict()
         self._launch: Launch | None = None
-        self.recomputed_blocks = 0
         self._checked_races = False
         self._scheduler_valid = True
         self.on_read: Callable[[Any], None] | None = None
