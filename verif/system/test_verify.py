@@ -250,5 +250,5 @@ def test_an_error_that_always_repeats_is_caught_by_the_bound(model, monkeypatch)
 @pytest.mark.full
 @pytest.mark.parametrize("format", ["bf16", "f32"])
 def test_a_large_product_costs_at_most_8_percent_more(format):
-    plain, checked = (cycles("tile", (512, 512, 512), verify, format=format) for verify in (False, True))
+    plain, checked = (cycles((512, 512, 512), verify, format=format) for verify in (False, True))
     assert checked <= 1.08 * plain
