@@ -107,7 +107,8 @@ class Runtime:
         self.driver.check()
         if self.retired:
             self.tiles()  # Raises if none is left.
-        for storage in inputs:
+        # An op that writes part of a lost tensor would make the rest readable again.
+        for storage in (*inputs, *outputs):
             storage.check()
         if not self._scheduler_valid:
             self.synchronize()

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import minimaia as mm
+from minimaia.aten.storages import value_of
 
 pytestmark = pytest.mark.usefixtures("strict")
 
@@ -220,3 +221,17 @@ def test_a_table_changed_on_the_device_still_takes_its_format():
     with mm.torch.use(weights="bf16", strict=True):
         table.to("minimaia").weight.mul_(3)
         assert torch.equal(table(torch.arange(4, device="minimaia")).cpu(), expected)
+
+
+def test_writing_part_of_a_lost_tensor_does_not_revive_the_rest(strict):
+    row, backend = torch.ones(8).to("minimaia"), strict.runtime.driver.backend
+    cache = row.expand(4, 8) * 2
+    backend.inject_bus_fault(value_of(cache).buffer.device.view.address, 128, "slverr")
+    with pytest.raises(mm.DeviceError, match="faulted"):
+        cache.cpu()
+    backend.clear_bus_faults()
+    strict.reset()
+    with pytest.raises(mm.DeviceError, match="never computed"):
+        cache[0] = row
+        cache.cpu()
+    assert cache.fill_(3).cpu().tolist() == [[3] * 8] * 4
