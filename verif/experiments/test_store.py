@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from minimaia.experiments import Placement, Store, read_results, run_tasks, write_csv
+from minimaia.experiments import Placement, Store, identity, read_results, run_tasks, write_csv
 from minimaia.experiments import store as store_module
 from minimaia.files import FileError
 from verif.experiments.support import read_csv
@@ -78,6 +78,21 @@ def test_other_hardware_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(store_module, "provenance", lambda: edited)
     with pytest.raises(FileError, match="it has hardware sources"):
         run(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("source", "matters"),
+    [("hazards.py", True), ("experiments/built_in.py", True), ("ops/rows.py", True), ("cli/sweep.py", False)],
+)
+def test_the_sources_that_count_are_those_that_decide_results(tmp_path, monkeypatch, source, matters):
+    for package in ("_HW", "_SIM", "_SW"):
+        monkeypatch.setattr(identity, package, tmp_path / package)
+    (path := tmp_path / "_SW" / source).parent.mkdir(parents=True)
+    digests = []
+    for text in ("before", "after"):
+        path.write_text(text)
+        digests.append(identity.provenance.__wrapped__())
+    assert (digests[0] != digests[1]) == matters
 
 
 def test_an_experiment_without_results_gives_way(tmp_path):

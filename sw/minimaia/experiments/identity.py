@@ -18,13 +18,13 @@ _SOURCES = {".py", ".cpp", ".h", ".sv", ".vlt", ".mk"}
 _MAKE_COMMANDS = ("aten", "driver", "kernels", "lowering", "ops", "program", "scheduler", "vector")
 
 
-def _digest(directories: Iterable[Path]) -> str:
+def _digest(directories: Iterable[Path], modules: Iterable[Path] = ()) -> str:
     digest = hashlib.sha256()
-    for directory in directories:
-        for path in sorted(directory.rglob("[!.]*")):
-            if path.suffix in _SOURCES:
-                digest.update(f"{path.relative_to(directory)}".encode())
-                digest.update(hashlib.sha256(path.read_bytes()).digest())
+    files = [(root, path) for root in directories for path in sorted(root.rglob("[!.]*"))]
+    for root, path in files + [(_SW, path) for path in sorted(modules)]:
+        if path.suffix in _SOURCES:
+            digest.update(f"{path.relative_to(root)}".encode())
+            digest.update(hashlib.sha256(path.read_bytes()).digest())
     return digest.hexdigest()[:12]
 
 
@@ -37,8 +37,9 @@ def release() -> str:
 @cache
 def provenance() -> dict[str, str]:
     """What stored results must share with new ones. Code that only reports them is left out."""
+    modules = [*_SW.glob("[!.]*.py"), *_SW.glob("experiments/built_in.py")]
     return {
         "minimaia": version("minimaia"),
         "hardware sources": _digest([_HW]),
-        "simulator and driver sources": _digest([_SIM, *(_SW / name for name in _MAKE_COMMANDS)]),
+        "simulator and driver sources": _digest([_SIM, *(_SW / name for name in _MAKE_COMMANDS)], modules),
     }
