@@ -116,14 +116,8 @@ def _is_termination(error: BaseException) -> bool:
 
 @contextmanager
 def _lending(dev: Device, results: list[NDArray[Any]]) -> Iterator[None]:
-    def record(array: NDArray[Any]) -> None:
-        # An op may read back flags for its own use.
-        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
-        if not any(name.startswith("minimaia.ops") for name in modules):
-            results.append(array.copy())
-
     _forget_default_device()
-    token, dev.runtime.on_read = lent_device.set(dev), record
+    token, dev.runtime.on_read = lent_device.set(dev), lambda array: results.append(array.copy())
     try:
         yield
     finally:
