@@ -12,7 +12,7 @@ export CONFIG BLOCK WAVES SEED
 
 BLOCKS := $(sort $(patsubst verif/benches/test_%.py,%,$(wildcard verif/benches/test_*.py)))
 
-.PHONY: help demo test test-full lint sim formal fpga bench performance verilog reference setup clean
+.PHONY: help demo test test-full lint sim formal fpga bench performance campaigns verilog reference setup clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -44,16 +44,20 @@ formal: .venv/.test ## The formal proofs
 fpga: .venv/.fpga ## Build the ULX3S bitstream in build/fpga/
 	@$(BIN)/python -m minimaia.fpga build/fpga
 
-bench: .venv/.test ## Every benchmark, checked, for CONFIG. It takes about half an hour, and keeps JSON in build/
+bench: .venv/.test ## The benchmarks, checked, for CONFIG. It takes about 40 minutes, and keeps JSON in build/
 	@mkdir -p build
 	@$(BIN)/minimaia bench all --config "$$CONFIG" -o build/bench.json
 	@$(BIN)/python -m verif.benchmarks.against_cocotb -o build/cocotb.json
 	@$(BIN)/python -m verif.benchmarks.cluster
+	@$(BIN)/python -m verif.benchmarks.verify
 	@$(BIN)/python -m verif.benchmarks.self_test
 	@$(BIN)/python -m verif.benchmarks.pytorch -o build/pytorch.json
 
 performance: bench ## The same, and write docs/performance.md from it
 	$(BIN)/python -m verif.benchmarks.page build/bench.json build/cocotb.json
+
+campaigns: .venv/.test ## The fault campaigns of docs/injection.md, in about 25 CPU-minutes
+	$(BIN)/python -m verif.benchmarks.campaigns -o build/campaigns
 
 verilog: .venv/.core ## Write build/verilog/ for CONFIG, a preset or a TOML file
 	@$(BIN)/minimaia verilog --config "$$CONFIG" -o build/verilog

@@ -1,7 +1,7 @@
 """minimaia: a scaled-down, synthesisable model of the Maia AI accelerator.
 
-The names here, `minimaia.ops`, `minimaia.collectives` and `minimaia.vector` are public. Every other module is
-internal.
+The names here, `minimaia.ops`, `minimaia.collectives`, `minimaia.vector` and `minimaia.torch` are public.
+Every other module is internal.
 """
 
 from minimaia_hw.spec.config import Config

@@ -11,7 +11,8 @@ from .synthesis import NETLIST
 from .tools import LOG, NEXTPNR
 
 _PART = ("--85k", "--package", "CABGA381", "--speed", "6")
-_EFFORT = ("--placer-heap-timingweight", "25")
+_PLACER = ("--placer", "static")
+"""The default placer's wires are a third longer, and so congested that the board takes hours to route."""
 _REPORT = "timing.json"
 
 
@@ -31,7 +32,7 @@ def route(netlist: Path, directory: Path, target_mhz: int, seed: int, *options: 
             "Placing and routing",
             directory,
             *(*_PART, "--json", NETLIST, "--freq", str(target_mhz), "--seed", str(seed)),
-            *("--timing-allow-fail", "--report", _REPORT, *_EFFORT, *options),
+            *("--timing-allow-fail", "--report", _REPORT, *_PLACER, *options),
         )
     finally:
         (directory / NETLIST).unlink()
