@@ -11,8 +11,9 @@ import minimaia as mm
 from minimaia.experiments import parse_workload
 from minimaia.injection.batch import run_batch
 from minimaia.injection.faults import Fault, Lottery, choose_sites
-from minimaia.injection.outcomes import compare, run_fault, run_reference
+from minimaia.injection.outcomes import Reference, compare, observe, run_fault, run_reference
 from minimaia_hw.spec.config import PRESETS
+from minimaia_sim.golden import ModelBackend
 from minimaia_sim.rtl import InjectableBackend
 
 FPGA = PRESETS["fpga"]
@@ -112,6 +113,15 @@ def test_a_script_that_catches_a_wrong_result_leaves_it_silent(tmp_path):
     assert (silent["outcome"], silent["detail"]) == ("silent", "ones.py:7 raised AssertionError")
     # The first half of one sum turns negative, and cancels the second.
     assert (silent["wrong_values"], silent["error"]) == (1, 1)
+
+
+@pytest.mark.parametrize(("first", "outcome"), [(1, "detected"), (5, "silent")])
+def test_a_script_that_gives_up_is_silent_only_if_it_read_a_wrong_result(first, outcome):
+    """As one does that catches `DeviceError`, and exits with success."""
+    reference = Reference([np.float32([1]), np.float32([2])], [range(1)], 1)
+    with closing(ModelBackend(FPGA)) as backend:
+        row = observe(backend, FPGA, lambda dev: [dev.tensor([first]).numpy()], reference)
+    assert row["outcome"] == outcome
 
 
 def test_a_script_that_does_not_repeat_is_refused(tmp_path):

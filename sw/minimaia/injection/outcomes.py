@@ -73,6 +73,9 @@ def observe(backend: InjectableBackend, config: Config, workload: Workload, refe
         if any(isinstance(each, ToolchainError | MemoryError | OSError) for each in (error, error.__cause__)):
             raise
         return _failure(error, backend, reference)
+    # A script may catch the device's error, and end there.
+    if len(results) < len(reference.results) and not compare(results, reference.results[: len(results)]):
+        return _row("detected", "the script ended early, having read only right results")
     if wrong := compare(results, reference.results):
         return _row("silent") | wrong
     counts = {"corrected words": health.corrected, "recomputed blocks": health.recomputed_blocks}
