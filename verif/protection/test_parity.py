@@ -2,6 +2,7 @@
 
 import re
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -151,3 +152,14 @@ def test_a_corrected_error_shows_only_in_the_health():
         place = health.nodes[2].last_corrected
         assert (health.corrected, health.uncorrectable, place.site, place.address) == (1, 0, "l2", 0xDACC)
         assert str(health).splitlines()[2] == "hub: 1 corrected, the last in L2 (address 0xdacc)"
+
+
+@pytest.mark.full
+def test_protection_costs_no_cycle():
+    def counters(ecc):
+        with opened(replace(CONFIGS["tile"], sram_ecc=ecc)) as (dev, _):
+            x, w = (dev.tensor(np.ones(shape), "bf16") for shape in ((100, 130), (70, 130)))
+            mm.ops.transpose(mm.ops.softmax(mm.ops.linear(x, w, format="bf16"), format="bf16")).numpy()
+            return dev.counters()
+
+    assert counters(True) == counters(False)
