@@ -1,7 +1,7 @@
 """Shares one device between the host's own accesses, scheduled ops and explicit programs. Internal."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -169,12 +169,12 @@ class Runtime:
         self._code.move_to_end(kernel)
         return self._code[kernel]
 
-    def reset(self) -> None:
+    def reset(self, fenced: Iterable[int] | None = None) -> None:
         if not self.driver.interrupted:
             with suppress(DeadlockError, DeviceError, RaceError):
                 self.synchronize()
         self._scheduler_valid = False
-        self.driver.reset()
+        self.driver.reset(fenced)
         self._ordering.restart()
         if self._launch is not None:
             self._end_launch()

@@ -97,7 +97,7 @@ def test_every_kernel_is_within_its_bound_on_the_model(bench):
 
 
 def test_a_result_that_differs_from_the_model_fails(bench, monkeypatch):
-    monkeypatch.setattr(tensor, "_KEPT_BITS", 8)
+    monkeypatch.setattr(tensor, "_KEPT", 2.0**8)
     (job,) = bench("nvdla-32x32x32", "-o", "out.json", code=1)["jobs"]
     assert json.loads(Path("out.json").read_text())["ok"] is False
     assert (job["equals_model"], job["ok"]) == (False, False)

@@ -112,7 +112,7 @@ def test_a_mesh_that_powers_up_with_random_bits_needs_no_soft_reset(name, attemp
         chip.write_memory(0, encode(Sync(), (), (give(3, nodes=(1 << config.nodes) - 1),)))
         for queue in config.queues:
             chip.write_register(registers.queue_address(*queue, Queue.DOORBELL), 1)
-        chip.wait(2000)
+        chip.wait(2000 + config.l2_bytes // config.word_bytes)  # The RAMs are wiped first.
         assert chip.read_register(Hub.STATUS.offset) == Status.IDLE
         counts = [chip.read_register(registers.semaphore_address(node, 3)) for node in nodes]
         assert counts == [len(config.queues) for _ in nodes]

@@ -163,3 +163,32 @@ def test_protection_costs_no_cycle():
             return dev.counters()
 
     assert counters(True) == counters(False)
+
+
+@pytest.mark.parametrize("bit", [0, 1])
+def test_one_flip_cannot_start_a_wipe(bit):
+    with opened(CONFIGS["1x2"]) as (dev, backend):
+        expected = work(dev)
+        backend.flip("tile0.monitor.r_mode", bit)
+        with pytest.raises(mm.DeviceError, match="tile 0: an uncorrectable error in its logic"):
+            work(dev)
+        dev.reset()
+        assert_same_bits(work(dev), expected)
+
+
+@pytest.mark.parametrize("fault", ["alarm", "cells"])
+def test_a_tile_that_keeps_raising_errors_is_retired_and_stops_nothing(fault):
+    def product():
+        x = dev.tensor(np.random.default_rng(0).standard_normal((64, 64)), "bf16")
+        return mm.ops.linear(x, x).numpy()
+
+    with opened(CONFIGS["1x2"]) as (dev, backend):
+        expected = product()
+        if fault == "alarm":
+            backend.stick("tile1.monitor.r_failed", 0, 1)
+        else:  # In the row that the scrubber reads first.
+            for bit in (0, 1):
+                backend.stick("tile1.sram.bank0.bank.m_storage", bit, 1, row=2046)
+        assert list(dev.self_test()) == [1]
+        dev.reset()
+        assert_same_bits(product(), expected)

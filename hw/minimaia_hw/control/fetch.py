@@ -75,6 +75,6 @@ class Fetcher(wiring.Component):
         with m.If(fires(self.o)):
             m.d.sync += [self.o.valid.eq(0), parity.eq(0)]
         if isinstance(platform, Guard):
-            # Again, since it may wait here for long.
-            platform.check(m, platform.inspects(self.o), ~bits.xor())
+            # Again, since it may wait here for long. One that came corrupt is the queue's to refuse.
+            platform.check(m, platform.inspects(self.o), parity & ~bits.xor())
         return m

@@ -10,6 +10,8 @@ from ..parts.guard import SWEEP, Report
 from ..parts.logic import Expression, any_of, assign, layout_of, wire
 from ..spec.registers import SCRUB_PERIOD, Place
 
+_WIPING = 0b11
+
 HEALTH = data.StructLayout(
     {
         "corrected": 32,
@@ -39,7 +41,10 @@ class Monitor(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        failed, wiping, due = Signal(name="failed"), Signal(name="wiping", init=1), Signal(name="due")
+        failed, due = Signal(name="failed"), Signal(name="due")
+        # In two bits, since one flip would otherwise zero SRAM unseen.
+        mode = Signal(2, init=_WIPING)
+        wiping = wire(m, mode == _WIPING)
         # A wipe starts a row too high, while its zeros are on their way.
         row = Signal(range(self._rows + 1), init=self._rows)
         elapsed = Signal(range(SCRUB_PERIOD))
@@ -49,13 +54,14 @@ class Monitor(wiring.Component):
         ]
         m.d.sync += [elapsed.eq(elapsed + 1), due.eq(elapsed.all() & ~wiping)]
         with m.If(self.soft_reset & failed):
-            m.d.sync += [failed.eq(0), wiping.eq(1), row.eq(self._rows)]
+            m.d.sync += [failed.eq(0), mode.eq(_WIPING), row.eq(self._rows)]
         with m.Elif(wiping | elapsed.all()):
-            m.d.sync += [row.eq(Mux(row == 0, self._rows, row) - 1), wiping.eq(wiping & row.any())]
+            m.d.sync += row.eq(Mux(row == 0, self._rows, row) - 1)
+            m.d.sync += mode.eq(Mux(wiping & row.any(), _WIPING, 0))
 
         listening = ~self.soft_reset & ~wiping
         self._record(m, "corrected", listening)
-        with m.If(self._record(m, "uncorrectable", listening)):
+        with m.If(self._record(m, "uncorrectable", listening) | mode.xor() & ~self.soft_reset):
             m.d.sync += failed.eq(1)
         return m
 

@@ -74,18 +74,27 @@ class Hub(wiring.Component):
         period = Signal(24, init=registers.DEFAULT_WATCHDOG)
         pages = Signal(PAGE_COUNT_BITS, init=1 << PAGE_COUNT_BITS - 1)
         resetting = Signal()
+        settings = {names.IRQ_ENABLE: irq_enable, names.WATCHDOG: period, names.MEMORY_PAGES: pages}
+        fenced = Signal(config.tiles * config.is_cluster)
+        if config.is_cluster:
+            settings[names.FENCED] = fenced
 
-        idle, quiet = (
-            wire(m, Cat(getattr(tile, name) for tile in self.tiles).all()) for name in ("idle", "quiet")
-        )
-        faulted = wire(m, any_of(tile.faulted for tile in self.tiles))
+        def heard(name: str, at_rest: int) -> list[Expression]:
+            said = [getattr(tile, name) for tile in self.tiles]
+            return [
+                *(Mux(bit, at_rest, said[index]) for index, bit in enumerate(fenced)),
+                *said[len(fenced) :],
+            ]
+
+        idle, quiet = (wire(m, Cat(heard(name, 1)).all()) for name in ("idle", "quiet"))
+        faulted = wire(m, any_of(heard("faulted", 0)))
         status = wire(m, Cat(idle & ~resetting, quiet & ~idle & ~resetting, faulted & ~resetting, resetting))
         m.d.sync += self.irq.eq((status & irq_enable).any())
 
         # The watchdog ticks once a period. Counting ticks costs far less than a timer for each use.
         elapsed, tick, ticks = Signal.like(period), Signal(), Signal(range(_TICKS_WITHOUT_PROGRESS + 1))
         m.d.sync += [elapsed.eq(Mux(tick, 0, elapsed + 1)), tick.eq(~tick & (elapsed >= period))]
-        moved = any_of(tile.progress for tile in self.tiles)
+        moved = any_of(heard("progress", 0))
         with m.If(~resetting & (moved | quiet | faulted)):
             m.d.sync += ticks.eq(0)
         with m.Elif(tick & (ticks != _TICKS_WITHOUT_PROGRESS)):
@@ -107,11 +116,7 @@ class Hub(wiring.Component):
         with m.If(host.start & host.write & (target == 0)), m.Switch(offset[2:]):
             with m.Case(names.RESET.offset // 4), m.If(host.write_data[0]):
                 m.d.sync += [resetting.eq(1), held.eq(0), elapsed.eq(0), tick.eq(0), ticks.eq(0)]
-            for name, setting in (
-                (names.IRQ_ENABLE, irq_enable),
-                (names.WATCHDOG, period),
-                (names.MEMORY_PAGES, pages),
-            ):
+            for name, setting in settings.items():
                 with m.Case(name.offset // 4):
                     m.d.sync += setting.eq(host.write_data)
 
@@ -127,9 +132,7 @@ class Hub(wiring.Component):
             names.GEOMETRY.offset: Const(registers.geometry(config), 32),
             names.SRAM_KIB.offset: Const(config.sram_kib, 32),
             names.STATUS.offset: status,
-            names.IRQ_ENABLE.offset: irq_enable,
-            names.WATCHDOG.offset: period,
-            names.MEMORY_PAGES.offset: pages,
+            **{name.offset: setting for name, setting in settings.items()},
             names.CYCLES.offset: self.trace.cycle,
             names.BYTES_READ.offset: _counter(m, (axi.rvalid & axi.rready).shift_left(beat_shift)),
             names.BYTES_WRITTEN.offset: _counter(m, (axi.wvalid & axi.wready).shift_left(beat_shift)),
@@ -157,8 +160,11 @@ class Hub(wiring.Component):
         m.d.sync += answers.eq(host.start & ~any_of(tile.start for tile in self.tiles))
         m.d.comb += host.finish.eq(answers | any_of(tile.finish for tile in self.tiles))
 
+        for tile, bit in zip(self.tiles, fenced, strict=False):
+            with m.If(bit):
+                m.d.sync += tile.halt.eq(1)
         if config.sram_ecc:
-            with m.If(any_of(tile.wiping for tile in self.tiles)):
+            with m.If(any_of(heard("wiping", 0))):
                 m.d.sync += [clear_port.eq(0), *(tile.halt.eq(1) for tile in self.tiles)]
                 with m.If(~resetting):
                     m.d.sync += ticks.eq(0)

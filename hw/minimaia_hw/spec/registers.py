@@ -149,6 +149,11 @@ class Hub:
     )
     MEMORY_PAGES = Register(0x20, "rw", "The size of device memory in units of 4 KiB; 4 GiB at first")
     L2_KIB = Register(0x24, "r", "The hub's SRAM; 0 on a device of one tile")
+    FENCED = Register(
+        0x28,
+        "rw",
+        "In a cluster, a bit for each tile that may start no command, and that `STATUS` leaves out",
+    )
     CYCLES = Register(0x40, "counter", "Cycles in which the device was not idle")
     BYTES_READ = Register(0x48, "counter", "Whole beats at the memory port, command fetch included")
     BYTES_WRITTEN = Register(0x50, "counter", "Whole beats at the memory port")

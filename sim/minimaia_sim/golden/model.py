@@ -36,7 +36,7 @@ class ModelBackend:
         self._fabric = Fabric(config)
         self._memory = self._fabric.memory
         self._tiles = [Tile(config, self._fabric, node) for node in range(config.nodes)]
-        self._irq_enable = 0
+        self._irq_enable = self._fenced = 0
         self._watchdog = registers.DEFAULT_WATCHDOG
         self._detector: RaceDetector | None = None
         self._race: Race | None = None
@@ -231,6 +231,7 @@ class ModelBackend:
             Hub.SRAM_KIB.offset: self.config.sram_kib,
             Hub.L2_KIB.offset: self.config.l2_bytes // 1024,
             Hub.IRQ_ENABLE.offset: self._irq_enable,
+            Hub.FENCED.offset: self._fenced,
             Hub.WATCHDOG.offset: self._watchdog,
             Hub.MEMORY_PAGES.offset: self._memory.pages,
             **_counter(Hub.BYTES_READ, self._memory.bytes_read),
@@ -242,6 +243,8 @@ class ModelBackend:
             self._reset()
         elif offset == Hub.IRQ_ENABLE.offset:
             self._irq_enable = value % (1 << len(Status))
+        elif offset == Hub.FENCED.offset and self.config.is_cluster:
+            self._fenced = value % (1 << self.config.tiles)
         elif offset == Hub.WATCHDOG.offset:
             self._watchdog = value % (1 << 24)
         elif offset == Hub.MEMORY_PAGES.offset:

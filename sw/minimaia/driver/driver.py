@@ -1,6 +1,6 @@
 """Keeps the rings fed, and turns what the device reports into errors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 from minimaia_hw.spec.backend import Backend, FixedMemory
@@ -54,6 +54,7 @@ class Driver:
             Queue(backend, tile, engine, ring.address, log2)
             for (tile, engine), ring in zip(places, self._rings, strict=True)
         ]
+        self.fence(())
         self._restart()
 
     def check(self) -> None:
@@ -76,6 +77,11 @@ class Driver:
         self.backend.write_register(semaphore_address(tile, semaphore), value)
         if self.observer:
             self.observer.semaphore_set(tile, semaphore, value)
+
+    def fence(self, tiles: Iterable[int]) -> None:
+        """Keep these tiles of a cluster, and no others, from starting commands and from stopping the rest."""
+        if self.config.is_cluster:
+            self.backend.write_register(Hub.FENCED.offset, sum(1 << tile for tile in tiles))
 
     def push(self) -> bool:
         # In the order of the engines, so that loads start first.
@@ -150,13 +156,15 @@ class Driver:
             self.memory.settle(torn=not isinstance(error, DeadlockError))
         raise error from None
 
-    def reset(self) -> None:
-        """Give up all unfinished work, and start afresh with memory as it is."""
+    def reset(self, fenced: Iterable[int] | None = None) -> None:
+        """Give up all unfinished work, and start afresh with memory as it is. `fenced` moves the fence."""
         if self.closed:
             self.check()
         self._failure = DeviceError("a reset did not finish")
         self._distrust_if_corrupt()
         self.memory.settle(torn=True)
+        if fenced is not None:
+            self.fence(fenced)
         self._restart()
         if self.observer:
             self.observer.was_reset()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from minimaia_hw.spec.backend import Backend
 from minimaia_hw.spec.bitfields import unpack
 from minimaia_hw.spec.config import Config
-from minimaia_hw.spec.registers import SITES, Place, Register, Site, Tile, tile_address
+from minimaia_hw.spec.registers import SITES, Hub, Place, Register, Site, Tile, tile_address
 
 
 @dataclass(frozen=True)
@@ -78,11 +78,14 @@ def read_node(backend: Backend, config: Config, node: int) -> NodeHealth:
 
 
 def failures(backend: Backend, config: Config) -> list[str]:
-    """A line for each node that an uncorrectable error has stopped."""
+    """A line for each node in service that an uncorrectable error has stopped."""
+    if not config.sram_ecc:
+        return []
+    fenced = backend.read_register(Hub.FENCED.offset)
     failed = [
         read_node(backend, config, node)
-        for node in range(config.nodes * config.sram_ecc)
-        if backend.read_register(tile_address(node, Tile.FAILED))
+        for node in range(config.nodes)
+        if not fenced >> node & 1 and backend.read_register(tile_address(node, Tile.FAILED))
     ]
     return [
         f"{node.name}: an uncorrectable error in {node.last_uncorrectable or 'its logic'}" for node in failed

@@ -18,18 +18,22 @@ _PIECE = 1 << 20
 def self_test(runtime: Runtime) -> dict[int, str]:
     if runtime.driver.observer:
         raise Error("the self-test cannot run while the device is being profiled")
-    runtime.reset()
-    config, tiles = runtime.config, runtime.tiles()
-    with busy("self-test"):
-        plan = plan_for(config, runtime.driver.memory.size)
-        with _memory_kept(runtime):
-            for tile in tiles:
-                reason = _fault(runtime, plan.alone, [tile]) or _fault(
-                    runtime, plan.paired, [tile, config.tiles]
-                )
-                if reason:
-                    runtime.retire(tile, reason)
-            _test_pairs(runtime, plan.paired)
+    config = runtime.config
+    try:
+        # A faulty tile may never come out of reset, so each is let in only for its own tests.
+        runtime.reset(range(config.tiles))
+        tiles = runtime.tiles()
+        with busy("self-test"):
+            plan = plan_for(config, runtime.driver.memory.size)
+            with _memory_kept(runtime):
+                for tile in tiles:
+                    alone = _fault(runtime, plan.alone, [tile])
+                    if reason := alone or _fault(runtime, plan.paired, [tile, config.tiles]):
+                        runtime.retire(tile, reason)
+                _test_pairs(runtime, plan.paired)
+    finally:
+        if not runtime.driver.closed:
+            runtime.driver.fence(runtime.retired)
     return dict(sorted(runtime.retired.items()))
 
 
@@ -45,8 +49,9 @@ def _test_pairs(runtime: Runtime, tests: Tests) -> None:
 
 def _fault(runtime: Runtime, tests: Tests, nodes: Sequence[int]) -> str | None:
     """How the first of `tests` to fail does so."""
-    driver = runtime.driver
-    driver.reset()
+    driver, tiles = runtime.driver, range(runtime.config.tiles)
+    driver.reset(tiles)
+    driver.fence({*tiles} - {*nodes})
     between = f" between {' and '.join(map(runtime.config.node_name, nodes))}" * (len(nodes) > 1)
     for script, answer in tests:
         try:
@@ -54,7 +59,7 @@ def _fault(runtime: Runtime, tests: Tests, nodes: Sequence[int]) -> str | None:
         except DeviceError as error:
             outcome = str(error)
         if outcome:
-            driver.reset()  # If the link or the simulator has failed, and not the tile, this raises.
+            driver.reset(tiles)  # If the link or the simulator has failed, and not the tile, this raises.
             return f"the test of {script.subject}{between} {outcome}"
     return None
 
@@ -73,7 +78,7 @@ def _memory_kept(runtime: Runtime) -> Iterator[None]:
     finally:
         with deferred_interrupt():
             try:
-                driver.reset()
+                driver.reset(range(runtime.config.tiles))
             finally:
                 for start, data in kept.items():
                     if driver.backend.read_memory(start, len(data)) != data:
