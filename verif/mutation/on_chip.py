@@ -26,5 +26,8 @@ def pytest_configure():
 
 
 def pytest_collection_modifyitems(items):
-    name = os.environ[CHIP]
-    items[:] = [item for item in items if hasattr(item, "callspec") and name in item.callspec.params.values()]
+    def runs_the_chip(item):
+        named = hasattr(item, "callspec") and os.environ[CHIP] in item.callspec.params.values()
+        return named or item.path.parent.name == "protection"  # Whose quick tests all use one chip.
+
+    items[:] = filter(runs_the_chip, items)

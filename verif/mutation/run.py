@@ -5,6 +5,7 @@ import sys
 import tomllib
 import warnings
 from collections import Counter, defaultdict
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -31,12 +32,18 @@ def reasons():
 def population(hooks):
     """Every mutant, by block."""
     blocks, seen = defaultdict(list), set()
-    for name in ("fpga", "tile", suites.SMALL_MESH):
-        found = [mutant for mutant in hooks.elaborate(Chip(CONFIGS[name]))[1] if mutant not in seen]
+    plain = {name: replace(config, sram_ecc=False) for name, config in CONFIGS.items()}
+    for config, block in (
+        (plain["fpga"], None),
+        (plain["tile"], None),
+        (plain[suites.SMALL_MESH], draw.MESH),
+        (CONFIGS[suites.PROTECTED], draw.ECC),
+    ):
+        found = [mutant for mutant in hooks.elaborate(Chip(config))[1] if mutant not in seen]
         seen.update(found)
         for mutant in found:
-            blocks[draw.MESH if CONFIGS[name].is_cluster else mutant.folder].append(mutant)
-    return dict(sorted(blocks.items(), key=lambda item: (item[0] == draw.MESH, item[0])))
+            blocks[block or mutant.folder].append(mutant)
+    return dict(sorted(blocks.items(), key=lambda item: (item[0] in draw.ON_TOP, item[0])))
 
 
 def caught_by(route, mutants):

@@ -19,11 +19,11 @@ from minimaia_hw.spec.config import PRESETS
 from minimaia_hw.verilog.writer import with_ports
 from verif.benches.kit import build, launch
 
-from .draw import MESH
+from .draw import ECC, MESH, ON_TOP
 from .environment import BATCH, CHIP, SELECT, VERILOG
 from .on_chip import CONFIGS
 
-SMALL_MESH = "3x1"
+SMALL_MESH, PROTECTED = "3x1", "1x2"
 _HERE = Path(__file__).parent
 
 
@@ -117,11 +117,11 @@ class Bench(_Suite):
 
 
 class WholeChip(_Suite):
-    """The tests of `verif/chip/test_<file>.py` that run the configuration `name` in the native harness."""
+    """The tests of `verif/<folder>/test_<file>.py` that run the chip `name` in the native harness."""
 
-    def __init__(self, hooks, drawn, name, *files):
+    def __init__(self, hooks, drawn, name, *files, folder="chip"):
         super().__init__(hooks, drawn)
-        self._name, self._files = name, [_HERE.parent / "chip" / f"test_{file}.py" for file in files]
+        self._name, self._files = name, [_HERE.parent / folder / f"test_{file}.py" for file in files]
 
     def __str__(self):
         return f"chip {self._name}"
@@ -156,7 +156,10 @@ class WholeChip(_Suite):
 
 def routes(hooks, drawn):
     """The suites for each block of `drawn`, cheapest first."""
-    benches, lone = {}, [mutant for block, mutants in drawn.items() if block != MESH for mutant in mutants]
+    benches, lone = (
+        {},
+        [mutant for block, mutants in drawn.items() if block not in ON_TOP for mutant in mutants],
+    )
     chip = WholeChip(hooks, lone, "fpga", "watchdog", "random_programs", "faults", "reset")
 
     def bench(name, preset="fpga", **options):
@@ -190,5 +193,6 @@ def routes(hooks, drawn):
         ],
         "vector": [*map(bench, ("vector_fma", "vector_alu", "vector")), chip, bench("vector", "tile")],
         MESH: [WholeChip(hooks, drawn[MESH], SMALL_MESH, "reset", "mesh")],
+        ECC: [WholeChip(hooks, drawn[ECC], PROTECTED, "ecc", "parity", folder="protection")],
     }
     return {block: table.get(block, [chip]) for block in drawn}
