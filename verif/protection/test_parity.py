@@ -62,7 +62,7 @@ def is_caught(config, site, bit):
 
 def sites_of(config, pattern):
     with opened(config) as (_, backend):
-        return [site for site in backend.sites.values() if re.search(pattern, site.name)]
+        return [site for name, site in backend.sites.items() if re.search(pattern, name)]
 
 
 def test_every_other_ram_has_parity(config):
