@@ -61,7 +61,8 @@ def choose_tiling(config: Config, x: View, w: View, result: Format, widest: int 
     bandwidth = min(config.memory_bytes_per_cycle, config.word_bytes)
     skinny = 2 * m * n * depth * bandwidth < (m * x_row + n * w_row) * config.macs_per_cycle
     slab_bytes = sram // 8 if skinny else sram // 16
-    if skinny and rows == 1 and cols >= LONG_ROW:
+    # Generating text is mostly single rows through MX weights, and the model's time goes by their commands.
+    if skinny and rows == 1 and (cols >= LONG_ROW or w.format.is_mx):
         slab_bytes = sram // 6
     if skinny:
         # Memory sets the pace, and whole rows are one contiguous read that wastes no part of a word.
