@@ -185,3 +185,12 @@ def test_a_stuck_cell_is_corrected_each_time_and_hangs_nothing(chip):
     assert [chip.peek(0, 64) for _ in range(3)] == [bytes(64)] * 3
     chip.idle(200)
     assert list(chip.counts()) == [3, 0]
+
+
+def test_the_scrubber_reads_each_row_once_in_a_pass(chip):
+    config = chip.config
+    rows = max(config.sram_bytes // config.word_bytes // config.sram_banks, ACCUMULATOR_ROWS)
+    chip.backend.stick("tile0.sram.bank1.bank.m_storage", 0, 1, row=300)
+    chip.backend.stick("tile0.tensor.array.accumulators0.m_storage", 0, 1, row=500)
+    chip.idle(SCRUB_PERIOD * rows)
+    assert list(chip.counts()) == [1 + rows // ACCUMULATOR_ROWS, 0]
