@@ -27,7 +27,7 @@ def opened(config):
 def work(dev):
     """Uses every engine, and in a mesh every path between nodes."""
     rng = np.random.default_rng(0)
-    x, w = (dev.tensor(rng.standard_normal(shape), "bf16") for shape in ((5, 16), (6, 16)))
+    x, w = (dev.tensor(rng.standard_normal(shape), "bf16") for shape in ((5, 16), (16, 16)))
     y = mm.ops.linear(x, w, activation="relu")
     if dev.config.is_cluster:
         program = mm.Program(dev)
