@@ -1,7 +1,9 @@
 """`minimaia synth` and the bitstream's steps, with the real tools on a tiny design."""
 
 import json
+import subprocess
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from amaranth import Module, Signal
@@ -16,6 +18,9 @@ from minimaia_hw import chip
 from minimaia_hw.boards import board
 from minimaia_hw.boards.protocol import DEFAULT_BAUD
 from minimaia_hw.parts.buffers import ram
+from minimaia_hw.spec.config import PRESETS
+from minimaia_hw.verilog import to_verilog
+from verif.chip import icarus
 
 
 class Block(wiring.Component):
@@ -45,8 +50,8 @@ def multiplier(m, i, o):
     m.d.sync += [product.eq(i[:8] * i[8:]), o.eq(product ^ i)]
 
 
-def memory(m, i, o):
-    m.submodules.words = words = ram(16, 1024)
+def memory(m, i, o, depth=1024):
+    m.submodules.words = words = ram(16, depth)
     write, read = words.write_port(), words.read_port()
     m.d.comb += [write.addr.eq(i), write.data.eq(i), write.en.eq(i[15]), read.addr.eq(i[3:]), o.eq(read.data)]
 
@@ -89,6 +94,41 @@ def test_cells_are_counted_in_their_blocks(synth, family):
 def test_a_module_that_is_synthesised_once_counts_each_time(monkeypatch):
     monkeypatch.setattr(synthesis, "_SMALLEST_SHARED", 0)
     assert area.area_of(tiny(), ECP5, flat=False) == area.area_of(tiny(), ECP5)
+    routed = area.routed_area(tiny(), flat=False)
+    assert (routed.total.dsps, routed.total.block_rams) == (2, 2)
+    assert 30 < routed.fmax_mhz < 400
+
+
+@pytest.mark.parametrize(
+    ("sizes", "flat"),
+    [
+        ({}, True),
+        ({"tensor_rows": 2, "vector_lanes": 4}, True),
+        ({"vector_lanes": 16}, False),
+        ({"mesh_rows": 2, "mesh_cols": 4, "tensor_cols": 1}, False),
+    ],
+)
+def test_a_large_design_is_not_flattened_even_if_its_arrays_are_small(monkeypatch, sizes, flat):
+    monkeypatch.setattr(chip, "Chip", lambda config: None)
+    monkeypatch.setattr(area, "area_of", lambda *_, flat: flat)
+    assert area.area(replace(PRESETS["fpga"], **sizes)) is flat
+
+
+def test_a_deep_ram_has_zeros_in_a_simulator_and_no_loop_for_yosys_to_unroll(tmp_path, monkeypatch):
+    (tmp_path / "deep.v").write_text(to_verilog(Block(partial(memory, depth=8192)), "deep"))
+    no_zeros = "read_verilog deep.v; proc; select -assert-none t:$meminit*; select -assert-any m:*"
+    tools.YOSYS.run("Reading", tmp_path, "-p", no_zeros)
+
+    icarus.put_on_path(monkeypatch)
+    (tmp_path / "tb.v").write_text("""
+        module tb;
+          reg clk = 0;
+          wire [15:0] o;
+          deep ram (.clk(clk), .rst(1'b0), .i(16'h7fff), .o(o));
+          initial begin #1 clk = 1; #1 $display("%h", o); end
+        endmodule""")
+    subprocess.run(["iverilog", "-o", "tb", "tb.v", "deep.v"], cwd=tmp_path, check=True)
+    assert subprocess.check_output(["vvp", "tb"], cwd=tmp_path, text=True) == "0000\n"
 
 
 def test_routing_gives_fmax_unless_the_design_does_not_fit(synth, monkeypatch):

@@ -6,6 +6,9 @@ from itertools import groupby
 from .logic import Cell, Nets, kind
 from .names import size
 
+_MOST_UNROLLED_ROWS = 4096
+"""Yosys takes time that grows with the square of a loop's rows. Only simulators need a RAM's zeros."""
+
 
 def declaration(memory: Cell, name: str) -> str:
     attributes = ", ".join(f'{key} = "{value}"' for key, value in memory.attributes.items())
@@ -13,14 +16,14 @@ def declaration(memory: Cell, name: str) -> str:
     return f"{prefix}reg {size(memory.width)}{name} [0:{memory.depth - 1}];"
 
 
-def contents(memory: Cell, name: str) -> Iterator[str]:
-    yield f"initial begin : {name}_contents"
+def contents(memory: Cell, name: str) -> list[str]:
+    opening = f"initial begin : {name}_contents"
     if any(memory.init):
-        yield from (f"  {name}[{row}] = {memory.width}'h{word:x};" for row, word in enumerate(memory.init))
-    else:
-        yield "  integer row;"
-        yield f"  for (row = 0; row < {memory.depth}; row = row + 1) {name}[row] = {memory.width}'h0;"
-    yield "end"
+        rows = (f"  {name}[{row}] = {memory.width}'h{word:x};" for row, word in enumerate(memory.init))
+        return [opening, *rows, "end"]
+    loop = f"  for (row = 0; row < {memory.depth}; row = row + 1) {name}[row] = {memory.width}'h0;"
+    zeros = [opening, "  integer row;", loop, "end"]
+    return zeros if memory.depth <= _MOST_UNROLLED_ROWS else ["`ifndef SYNTHESIS", *zeros, "`endif"]
 
 
 def operands(port: Cell) -> list[Nets]:

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 TARGET_MHZ = 55
 """What a design between registers is routed for: a tenth above the board's clock."""
-_MOST_FLAT_MACS = 128
-"""Nothing larger fits the ECP5, and flattening it would take hours and more memory than YoWASP has."""
+_MOST_FLAT_BYTES = 16
+"""Of a word times the tiles, which area follows. Flattening more would outgrow YoWASP's memory."""
 _GROUPS = {r"\w+_queue": "queues", r"\w+_meter": "registers", r"\w+_router|network": "noc"}
 
 
@@ -82,7 +82,7 @@ def area(config: Config, family: Family = ECP5, *, routed: bool = False) -> Area
     from minimaia_hw.chip import Chip  # Amaranth is slow to import.
 
     YOSYS.command()
-    flat = config.macs_per_cycle <= _MOST_FLAT_MACS
+    flat = config.tiles * config.word_bytes <= _MOST_FLAT_BYTES
     return routed_area(Chip(config), flat=flat) if routed else area_of(Chip(config), family, flat=flat)
 
 
