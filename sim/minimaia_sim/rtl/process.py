@@ -16,6 +16,11 @@ from minimaia_hw.spec.errors import ToolchainError
 _TAIL_LINES = 20
 
 
+def child_environment() -> dict[str, str]:
+    """In which a Python child imports the same packages as this process, from any directory."""
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)}
+
+
 class Job:
     """Commands that run in `directory` and share one log and one progress bar."""
 
@@ -23,9 +28,7 @@ class Job:
         from tqdm import tqdm  # Slow to import, and a cached build has no use for it.
 
         self._directory = directory
-        # A Python child must import the same packages as this process, from another directory.
-        imports = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-        self._environment = {**os.environ, "PYTHONPATH": imports, **(environment or {})}
+        self._environment = {**child_environment(), **(environment or {})}
         self._log = directory / "log.txt"
         print(title, file=sys.stderr, flush=True)
         self._bar = tqdm(

@@ -18,6 +18,7 @@ import psutil
 from distributed import Worker
 
 from minimaia_hw.spec.errors import ToolchainError
+from minimaia_sim.rtl.process import child_environment
 
 LOOPBACK = "127.0.0.1"
 SETTINGS: dict[str, object] = {
@@ -67,8 +68,8 @@ class Workers:
 
     def _start(self, log: Path) -> None:
         environment = {
-            **{"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", **os.environ},
-            "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+            **dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), "1"),
+            **child_environment(),
             "TMPDIR": str(self._scratch),
         }
         with log.open("wb") as file:

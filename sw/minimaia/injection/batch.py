@@ -14,12 +14,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 from typing import BinaryIO, NoReturn
 
 from minimaia_hw.spec.config import Config
 from minimaia_hw.spec.errors import ConfigError, Error, ToolchainError
 from minimaia_sim.rtl import InjectableBackend
+from minimaia_sim.rtl.process import child_environment
 
 from ..experiments import Row, Workload
 from ..experiments.built_in import BuiltIn
@@ -31,15 +31,11 @@ _PR_SET_PDEATHSIG = 1
 
 def run_batch(config: Config, workload: Workload, digest: str, faults: Sequence[Fault]) -> list[Row]:
     """A row for each fault. `digest` is that of the sender's fault-free run."""
-    environment = {
-        **os.environ,
-        **dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
-        "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
-    }
+    one_thread = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
     finished = subprocess.run(
         [sys.executable, "-P", "-m", __name__, str(os.getpid())],
         input=pickle.dumps((config, workload, digest, faults)),
-        env=environment,
+        env=child_environment() | one_thread,
         capture_output=True,
         process_group=0,
     )
