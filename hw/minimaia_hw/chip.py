@@ -69,7 +69,10 @@ class Chip(wiring.Component):
             else:
                 m.submodules.hub_node = node = Tile(config, l2=True)
             routers.append(router := Junction(config, number))
-            reports = self._add(m, f"junction{number}", ResetInserter(side_band.reset)(router), Site.NOC)
+            # Under one name in every junction, or their equal buffers would be different Verilog modules.
+            reset = Signal(name="reset")
+            m.d.comb += reset.eq(side_band.reset)
+            reports = self._add(m, f"junction{number}", ResetInserter(reset)(router), Site.NOC)
             if number < config.tiles:
                 _report(m, node, reports)
             wiring.connect(m, side_band, node.hub)

@@ -7,12 +7,14 @@ import shutil
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
 
 import pytest
 from amaranth import Fragment
 
 from minimaia.export.testbench import testbench as bench_and_image
 from minimaia_hw.boards.board import board_verilog
+from minimaia_hw.export import chip_verilog
 from minimaia_hw.parts.buffers import Skid
 from minimaia_hw.parts.repeated import Library, Repeated
 from minimaia_hw.spec import commands, registers
@@ -76,6 +78,12 @@ def test_ports_point_the_way_that_axi_says_even_if_they_are_constant(verilog):
 
 def test_a_repeated_block_is_written_once(verilog):
     assert len(re.findall(r"^module minimaia_dot\w* ", verilog, re.M)) == 1
+
+
+def test_the_routers_of_a_mesh_share_their_buffers():
+    verilog = chip_verilog(replace(PRESETS["fpga"], mesh_cols=3))
+    planes = 3
+    assert len(re.findall(r"^module minimaia_from_local\w* ", verilog, re.M)) == planes
 
 
 def test_instances_of_a_repeated_block_leave_nothing_for_amaranth_to_warn_of():

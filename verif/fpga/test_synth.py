@@ -91,8 +91,16 @@ def test_cells_are_counted_in_their_blocks(synth, family):
     assert ("no router" in synth("--family", family).out) == (family == "xc7")
 
 
-def test_a_module_that_is_synthesised_once_counts_each_time(monkeypatch):
-    monkeypatch.setattr(synthesis, "_SMALLEST_SHARED", 0)
+def test_the_parts_of_a_mesh_between_its_nodes_are_one_block_each():
+    places = [("junction0",), ("junction0", "requests"), ("read_queue", "merge"), ("read_queue", "waiting")]
+    blocks = area.by_block(dict.fromkeys(places, Usage(luts=1)))
+    assert blocks == {"junction0": Usage(luts=2), "read_queue": Usage(luts=2)}
+
+
+@pytest.mark.parametrize("limit", ["_SMALLEST_SHARED", "_MOST_COPIES"])
+def test_a_module_that_is_synthesised_once_counts_each_time(monkeypatch, limit):
+    monkeypatch.setattr(synthesis, limit, 1)
+    assert synthesis._repeated_modules(to_verilog(tiny(), "minimaia"))
     assert area.area_of(tiny(), ECP5, flat=False) == area.area_of(tiny(), ECP5)
     routed = area.routed_area(tiny(), flat=False)
     assert (routed.total.dsps, routed.total.block_rams) == (2, 2)

@@ -24,6 +24,7 @@ TARGET_MHZ = 55
 """What a design between registers is routed for: a tenth above the board's clock."""
 _MOST_FLAT_BYTES = 16
 """Of a word times the tiles, which area follows. Flattening more would outgrow YoWASP's memory."""
+_UNDIVIDED = r"junction\d+|read_queue"
 _GROUPS = {r"\w+_queue": "queues", r"\w+_meter": "registers", r"\w+_router|network": "noc"}
 
 
@@ -70,8 +71,9 @@ def by_block(usages: Mapping[Place, Usage]) -> dict[str, Usage]:
     """A block is at most two instances deep, as `tile0.tensor` is. Small ones of a kind are added up."""
     blocks: dict[str, Usage] = {}
     for place, usage in usages.items():
-        names = [next((g for like, g in _GROUPS.items() if re.fullmatch(like, n)), n) for n in place[:2]]
-        name = ".".join(names) or "top"
+        name, *inner = place or ("top",)
+        if inner and not re.fullmatch(_UNDIVIDED, name):
+            name += "." + next((g for like, g in _GROUPS.items() if re.fullmatch(like, inner[0])), inner[0])
         blocks[name] = blocks.get(name, Usage()) + usage
     in_order = sorted(blocks, key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(4), name))
     return {name: blocks[name] for name in in_order if blocks[name] != Usage()}

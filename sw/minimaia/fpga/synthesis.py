@@ -15,12 +15,14 @@ NETLIST = "netlist.json"
 _CACHE_BYTES = 1 << 30
 _SMALLEST_SHARED = 100
 """Lines of Verilog. A smaller module gains more from its neighbours' constants than it costs to repeat."""
+_MOST_COPIES = 16
+"""Of a smaller module. A router's buffer has few lines, but a thousand flip-flops."""
 
 
 def synthesise(files: Mapping[str, str], top: str, family: Family, *, flat: bool = True) -> Entry:
     """The cache entry with `NETLIST` and the log. `files` are Verilog, or RTLIL if they end in `.il`.
 
-    Unless it is `flat`, a large module that is used more than once stays a module, and is synthesised once.
+    Unless it is `flat`, a repeated module that is large or much used is synthesised once.
     """
     verilog = [name for name in files if not name.endswith(".il")]
     script = [
@@ -43,4 +45,8 @@ def synthesise(files: Mapping[str, str], top: str, family: Family, *, flat: bool
 def _repeated_modules(verilog: str) -> list[str]:
     uses = Counter(re.findall(r"^ +(\w+) u_\w+ \($", verilog, re.M))
     modules = re.findall(r"^module (\w+)(.*?)^endmodule", verilog, re.M | re.S)
-    return [name for name, body in modules if uses[name] > 1 and body.count("\n") >= _SMALLEST_SHARED]
+    return [
+        name
+        for name, body in modules
+        if uses[name] > (1 if body.count("\n") >= _SMALLEST_SHARED else _MOST_COPIES)
+    ]
