@@ -24,7 +24,7 @@ def resolve_config(config: str | os.PathLike[str] | Config) -> Config:
     """A preset's name wins over a file of the same name."""
     if isinstance(config, Config):
         return config
-    if not isinstance(config, str | os.PathLike):
+    if not isinstance(config, str | os.PathLike) or config == "":
         raise ConfigError(f"a configuration is a preset's name, a TOML path or a Config, not {config!r}")
     if isinstance(config, str) and config.lower() in PRESETS:
         return PRESETS[config.lower()]

@@ -25,6 +25,13 @@ def test_the_first_example_runs_unchanged(board, capsys):
     out, err = capsys.readouterr()
     assert out.startswith("correct: 6,291,456 MACs in ")
     assert f"the board on {board.port}, with the configuration fpga, replaces the RTL" in err
+    assert "replaced nothing" not in err
+
+
+def test_a_script_that_leaves_the_board_unused_is_told_so(tmp_path, capsys):
+    (script := tmp_path / "script.py").write_text("import minimaia as mm\nmm.Device(backend='model').close()")
+    assert main(["board", "--port", str(tmp_path / "absent"), str(script)]) == 0
+    assert "never opened the RTL, so the board replaced nothing" in capsys.readouterr().err
 
 
 def test_all_four_engines_give_the_models_bits_at_the_real_bit_rate(rng):
@@ -94,6 +101,8 @@ def test_a_simulated_board_serves_other_processes_until_ctrl_c(tmp_path, capsys)
     [
         ([], "either --port"),
         (["--simulate", "--port", "x"], "either --port"),
+        (["--port", ""], "either --port"),
+        (["--simulate", "."], "it is a directory"),
         (["--simulate", "absent.py"], "cannot run absent.py"),
     ],
 )

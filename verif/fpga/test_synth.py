@@ -100,7 +100,9 @@ def test_the_parts_of_a_mesh_between_its_nodes_are_one_block_each():
 @pytest.mark.parametrize("limit", ["_SMALLEST_SHARED", "_MOST_COPIES"])
 def test_a_module_that_is_synthesised_once_counts_each_time(monkeypatch, limit):
     monkeypatch.setattr(synthesis, limit, 1)
-    assert synthesis._repeated_modules(to_verilog(tiny(), "minimaia"))
+    with synthesis.synthesise({"top.v": to_verilog(tiny(), "top")}, "top", ECP5, flat=False) as entry:
+        cells = json.loads((entry.path / synthesis.NETLIST).read_text())["modules"]["top"]["cells"]
+    assert cells["u_tile2"]["type"] == cells["u_tile10"]["type"] == "top_tile"
     assert area.area_of(tiny(), ECP5, flat=False) == area.area_of(tiny(), ECP5)
     routed = area.routed_area(tiny(), flat=False)
     assert (routed.total.dsps, routed.total.block_rams) == (2, 2)
@@ -112,6 +114,7 @@ def test_a_module_that_is_synthesised_once_counts_each_time(monkeypatch, limit):
     [
         ({}, True),
         ({"tensor_rows": 2, "vector_lanes": 4}, True),
+        ({"mesh_cols": 2}, True),
         ({"vector_lanes": 16}, False),
         ({"mesh_rows": 2, "mesh_cols": 4, "tensor_cols": 1}, False),
     ],

@@ -70,6 +70,7 @@ def test_what_is_no_configuration(tmp_path):
         (tmp_path, "cannot read"),
         (binary, "UTF-8"),
         (3, "not 3"),
+        ("", "not ''"),
     ):
         with pytest.raises(mm.ConfigError, match=message):
             mm.Device(config)

@@ -30,10 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> bool:
     config = resolve_config(args.config)
-    if args.simulate == (args.port is not None):
+    if args.simulate == bool(args.port):
         raise ConfigError("give either --port, such as /dev/ttyUSB0, or --simulate, before any script")
     if args.script and not args.script.is_file():
-        raise FileError(f"cannot run {args.script}: there is no such file")
+        reason = "it is a directory" if args.script.is_dir() else "there is no such file"
+        raise FileError(f"cannot run {args.script}: {reason}")
 
     with ExitStack() as stack:
         port = args.port
@@ -43,8 +44,13 @@ def run(args: argparse.Namespace) -> bool:
             simulated = stack.enter_context(SimulatedBoard(config))
             port = simulated.port
         if args.script:
-            with rtl_replaced_by(Board(args.config, config, port, args.baud)):
+            with rtl_replaced_by(board := Board(args.config, config, port, args.baud)):
                 _run_script(args.script, args.arguments)
+            if not board.asked_for:
+                print(
+                    f"minimaia: {args.script} never opened the RTL, so the board replaced nothing",
+                    file=sys.stderr,
+                )
             return True
 
         with Device(config, "serial", port=port, baud=args.baud) as dev:

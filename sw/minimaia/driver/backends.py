@@ -4,9 +4,8 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from minimaia_hw.boards.protocol import DEFAULT_BAUD
 from minimaia_hw.spec import registers
@@ -20,11 +19,13 @@ from minimaia_sim.golden import ModelBackend
 from .serial_backend import SerialBackend
 
 
-class Board(NamedTuple):
+@dataclass
+class Board:
     config_name: str
     config: Config
     port: str
     baud: int | None
+    asked_for: bool = False
 
 
 _stand_ins: list[Board] = []
@@ -53,7 +54,9 @@ def open_backend(
     if backend != "serial" and (port is not None or baud is not None):
         raise ConfigError("only the 'serial' backend has a port and a baud rate")
     if backend == "rtl" and _stand_ins:
-        backend, (name, config, port, baud) = "serial", _stand_ins[-1]
+        board = _stand_ins[-1]
+        board.asked_for = True
+        backend, name, config, port, baud = "serial", board.config_name, board.config, board.port, board.baud
         print(
             f"minimaia: the board on {port}, with the configuration {name}, replaces the RTL", file=sys.stderr
         )

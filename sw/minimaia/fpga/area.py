@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 TARGET_MHZ = 55
 """What a design between registers is routed for: a tenth above the board's clock."""
 _MOST_FLAT_BYTES = 16
-"""Of a word times the tiles, which area follows. Flattening more would outgrow YoWASP's memory."""
+"""Of a word times the tiles, which area follows. So does the memory that flattening takes."""
 _UNDIVIDED = r"junction\d+|read_queue"
 _GROUPS = {r"\w+_queue": "queues", r"\w+_meter": "registers", r"\w+_router|network": "noc"}
 
