@@ -34,6 +34,13 @@ def test_a_script_that_leaves_the_board_unused_is_told_so(tmp_path, capsys):
     assert "never opened the RTL, so the board replaced nothing" in capsys.readouterr().err
 
 
+def test_so_is_one_that_exits_and_it_keeps_its_status(tmp_path, capsys):
+    (script := tmp_path / "script.py").write_text("import sys\nsys.exit(3)")
+    with pytest.raises(SystemExit, match="3"):
+        main(["board", "--port", str(tmp_path / "absent"), str(script)])
+    assert "replaced nothing" in capsys.readouterr().err
+
+
 def test_all_four_engines_give_the_models_bits_at_the_real_bit_rate(rng):
     x, w, bias = (rng.standard_normal(shape) for shape in ((2, 32), (3, 32), (3,)))
 

@@ -44,13 +44,7 @@ def run(args: argparse.Namespace) -> bool:
             simulated = stack.enter_context(SimulatedBoard(config))
             port = simulated.port
         if args.script:
-            with rtl_replaced_by(board := Board(args.config, config, port, args.baud)):
-                _run_script(args.script, args.arguments)
-            if not board.asked_for:
-                print(
-                    f"minimaia: {args.script} never opened the RTL, so the board replaced nothing",
-                    file=sys.stderr,
-                )
+            _run_script(args.script, args.arguments, Board(args.config, config, port, args.baud))
             return True
 
         with Device(config, "serial", port=port, baud=args.baud) as dev:
@@ -64,11 +58,14 @@ def run(args: argparse.Namespace) -> bool:
     return not args.simulate
 
 
-def _run_script(script: Path, arguments: list[str]) -> None:
-    """As `python SCRIPT` would."""
+def _run_script(script: Path, arguments: list[str], board: Board) -> None:
+    """As `python SCRIPT` would, but with the board for the RTL."""
     before = sys.argv, sys.path
     sys.argv, sys.path = [str(script), *arguments], [str(script.resolve().parent), *sys.path]
     try:
-        runpy.run_path(str(script), run_name="__main__")
+        with rtl_replaced_by(board):
+            runpy.run_path(str(script), run_name="__main__")
     finally:
         sys.argv, sys.path = before
+        if not board.asked_for:
+            print(f"minimaia: {script} never opened the RTL, so the board replaced nothing", file=sys.stderr)
