@@ -188,7 +188,7 @@ def test_what_the_testbench_replays_gives_its_image_on_any_configuration(mesh, c
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("preset", ["fpga", "tile"])
+@pytest.mark.parametrize("preset", PRESETS)
 def test_the_waivers_suffice_and_the_testbench_passes_in_verilator(tmp_path, preset):
     folder, environment = export(tmp_path, preset), verilator().environment
     run(folder, "verilator", "--lint-only", "-Wall", "minimaia.vlt", "-f", "minimaia.f", **environment)
