@@ -5,13 +5,12 @@ import numpy as np
 from minimaia_hw.spec.bitfields import pack
 from minimaia_hw.spec.commands import MAX_BLOCK, STREAMS, Dimension, Dma, DmaMode, Matmul, Stream, Vector
 from minimaia_hw.spec.config import ACCUMULATOR_ROWS, VECTOR_WIDTH
-from minimaia_hw.spec.formats import BF16, F32, FORMATS, I32
+from minimaia_hw.spec.formats import BF16, F16, F32, FACTOR_FORMATS, FORMATS, I32
 from minimaia_hw.spec.isa import NO_STORE, Instruction, Op, Source
 from minimaia_sim.golden import codec
 from verif import corners
 
 PLAIN = [F32, BF16, I32]
-OPERAND_FORMATS = [format for format in FORMATS.values() if format is not I32]
 
 
 def pick(rng, *choices):
@@ -62,10 +61,10 @@ def dma(rng, inward, memory, sram, indices=None, mode=None):
         )
         chosen = pick(rng, *modes) if mode is None else mode
         outer = inner = (
-            pick(rng, *PLAIN) if chosen == DmaMode.TRANSPOSE else pick(rng, *PLAIN, *FORMATS.values())
+            pick(rng, *PLAIN, F16) if chosen == DmaMode.TRANSPOSE else pick(rng, *PLAIN, *FORMATS.values())
         )
         if chosen in (DmaMode.COPY, DmaMode.INDEXED) and rng.random() < 0.5:
-            outer, inner = pick(rng, *OPERAND_FORMATS), pick(rng, F32, BF16)
+            outer, inner = pick(rng, *FACTOR_FORMATS, F16), pick(rng, F32, BF16)
         length = ragged(rng, pick(rng, 40, 40, 600))
         counts = [ragged(rng, pick(rng, 4, 40)), pick(rng, 1, 1, 2, 3), pick(rng, 1, 1, 2)]
         if rng.random() < 0.05:
@@ -112,7 +111,7 @@ def matmuls(rng, config, reads, writes):
     while len(chain) < parts:
         k, fields = ragged(rng, pick(rng, 40, 40, 300)), {}
         for name, rows in (("a", m), ("b", n)):
-            format = pick(rng, BF16, pick(rng, *OPERAND_FORMATS))
+            format = pick(rng, BF16, pick(rng, *FACTOR_FORMATS))
             if place := lay_out(rng, reads, format.row_bytes(k), [rows]):
                 fields |= {
                     f"{name}_format": format.code,

@@ -68,6 +68,15 @@ def vector_operands(rng, op, count):
     return a, _mix(rng, b, b, b, a, a ^ np.uint32(0x8000_0000), a + np.uint32(1)), c
 
 
+def f16_edges(codes):
+    """FP32 bits: the `f16` magnitudes with these codes, the ties above them, and their neighbours."""
+    low, high = (
+        np.minimum(c.astype(np.uint16).view(np.float16), np.float32(2**16)) for c in (codes, codes + 1)
+    )
+    bits = np.r_[low, (low + high) / 2].view(np.uint32)
+    return np.r_[bits, bits + 1, np.maximum(bits, 1) - 1]
+
+
 def mx_blocks(rng, format, count, finite=False):
     """float32 [count, block]: ties, saturation, values just below a power of two, tiny and huge blocks."""
     shape = (count, format.block)

@@ -7,7 +7,7 @@ import pytest
 from minimaia_hw.dma.channel import DmaChannel
 from minimaia_hw.noc.flits import BURST_BITS
 from minimaia_hw.spec.commands import DmaMode, Engine
-from minimaia_hw.spec.formats import BF16, F32, FORMATS
+from minimaia_hw.spec.formats import BF16, F16, F32, FORMATS
 from minimaia_hw.spec.registers import Fault
 from verif import commands
 from verif.benches.kit.bench import start
@@ -86,7 +86,7 @@ async def short_rows_and_rows_about_a_burst_long_move_at_every_alignment(dut):
 async def blocks_about_a_square_in_size_are_transposed(dut):
     bench = await start(dut)
     unit, bodies = channel(bench, 0.1), []
-    for format in (F32, BF16):
+    for format in (F32, BF16, F16):
         side = bench.config.word_bytes // format.block_bytes
         fields = {"memory_format": format.code, "sram_format": format.code}
         for rows in (1, side - 1, side, side + 1, 2 * side + 1):

@@ -6,7 +6,7 @@ import pytest
 
 from minimaia_hw.dma.channel import DmaChannel
 from minimaia_hw.spec.commands import Engine
-from minimaia_hw.spec.formats import BF16, F32, FORMATS
+from minimaia_hw.spec.formats import BF16, F16, F32, FORMATS
 from verif.benches.kit import floats, mx
 from verif.benches.kit.bench import start
 from verif.benches.kit.coverage import Point
@@ -20,6 +20,9 @@ DECODED = Point(
     ["zero", "subnormal", "normal", "NaN"],
 )
 FLOATS = Point("Narrowing and widening give every class of value", ["f32", "bf16"], floats.CLASSES)
+HALVES = Point(
+    "`f16` gives every class of value that it can", ["f32", "bf16"], ["zero", "normal", "infinite", "NaN"]
+)
 ROUNDED = Point("Narrowing rounds in every way", floats.ROUNDINGS)
 
 
@@ -37,7 +40,9 @@ async def load(unit, raw, length, source, target):
     await unit.run([dma(0, 0, length, memory_format=source.code, sram_format=target.code)])
     bits = unit.sram.view(f"<u{target.block_bytes}")[:length].astype(np.uint32) << 32 - target.element_bits
     DECODED.hit_each(source.name, target.name, floats.classes(bits))
-    if not source.is_mx:
+    if source == F16:
+        HALVES.hit_each(target.name, floats.classes(bits))
+    elif not source.is_mx:
         FLOATS.hit_each(target.name, floats.classes(bits))
     if source == F32:
         ROUNDED.hit_each(floats.roundings(floats.values(raw.view("<u4")), bits, 7))
@@ -52,6 +57,15 @@ async def every_element_code_is_decoded_under_extreme_scales(dut, name):
     for target, scales in ((F32, mx.SCALES), (BF16, [0, 127, 254, 255])):
         raw = mx.every_code(bench.rng, format, scales)
         await load(unit, raw, len(raw) * format.block, format, target)
+
+
+@cocotb.test()
+@cocotb.parametrize(target=["f32", "bf16"])
+async def every_f16_value_is_converted(dut, target):
+    bench = await start(dut)
+    unit, halves = Lockstep(bench, Engine.DMA_IN), bench.rng.permutation(1 << 16).astype(np.uint16)
+    for some in np.array_split(halves, 9):
+        await load(unit, some.view(np.uint8), len(some), F16, FORMATS[target])
 
 
 @cocotb.test()

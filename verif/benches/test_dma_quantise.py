@@ -7,7 +7,7 @@ import pytest
 
 from minimaia_hw.dma.channel import DmaChannel
 from minimaia_hw.spec.commands import Engine
-from minimaia_hw.spec.formats import BF16, F32, FORMATS
+from minimaia_hw.spec.formats import BF16, F16, F32, FORMATS
 from minimaia_sim.golden import codec
 from verif import corners
 from verif.benches.kit import floats, mx
@@ -33,6 +33,10 @@ ELEMENTS = Point(
 SHORT = Point("A row of each MX format ends within a block", mx.MX, SOURCES)
 FLOATS = Point("Narrowing and widening give every class of value", SOURCES, floats.CLASSES)
 ROUNDED = Point("Narrowing rounds in every way", floats.ROUNDINGS)
+HALVES = Point("`f32` and `bf16` become every class of `f16` value", SOURCES, floats.CLASSES)
+HALVES_ROUNDED = Point(
+    "Subnormal and normal `f16` values are rounded in every way", ["subnormal", "normal"], floats.ROUNDINGS
+)
 
 
 def design(config):
@@ -70,6 +74,9 @@ def cover(values, source, stored, target):
         tests = [before == 0, after == before, after == 0, abs(after) < abs(before), abs(after) > abs(before)]
         ELEMENTS.hit_each(target.name, np.select(tests, ["", "exact", "vanishes", "shrinks", "grows"], ""))
         SHORT.hit(target.name, source.name, when=values.shape[1] % target.block)
+    elif target == F16:
+        HALVES.hit_each(source.name, floats.classes(bits, -14))
+        HALVES_ROUNDED.hit_each(floats.classes(bits, -14), floats.roundings(before, bits, 10, -14))
     else:
         FLOATS.hit_each(target.name, floats.classes(bits))
         if target == BF16:
@@ -100,6 +107,21 @@ async def special_and_short_blocks_match_the_golden_model_under_stalls(dut, name
         blocks[-2:, bench.rng.integers(format.block)] = np.nan, -np.inf
         await store(unit, blocks.reshape(2, -1), source, format)
         await store(unit, blocks[:4, : bench.random.randrange(1, format.block)].copy(), source, format)
+
+
+@cocotb.test()
+@cocotb.parametrize(source=SOURCES)
+async def f16_is_rounded_at_the_edges_of_every_binade(dut, source):
+    """Also where one bit, of any weight, breaks a tie, and from every exponent of FP32."""
+    bench = await start(dut)
+    unit, powers = Lockstep(bench, Engine.DMA_OUT, 0.02), np.uint32(1) << np.arange(23, dtype=np.uint32)
+    codes = np.r_[np.arange(32) << 10, 1 << np.arange(10)][:, None] + np.arange(-2, 2)
+    edges = corners.f16_edges(codes[(codes >= 0) & (codes < 0x7C00)])
+    two_bits = np.arange(101, 114, dtype=np.uint32)[:, None, None] << 23 | powers[12:, None] | powers
+    binades = np.arange(256, dtype=np.uint32)[:, None] << 23 | np.uint32([0, 1, 0x7F_FFFF])
+    bits = np.r_[edges, two_bits.ravel(), binades.ravel(), corners.SPECIAL_BITS]
+    bits |= bench.rng.integers(2, size=len(bits), dtype=np.uint32) << 31
+    await store(unit, bits[None].view(np.float32), FORMATS[source], F16)
 
 
 @cocotb.test()

@@ -9,7 +9,7 @@ import pytest
 
 from minimaia_hw.spec.commands import MAX_BLOCK, Engine, Matmul
 from minimaia_hw.spec.config import ACCUMULATOR_ROWS
-from minimaia_hw.spec.formats import BF16
+from minimaia_hw.spec.formats import BF16, FACTOR_FORMATS
 from minimaia_hw.tensor.array import loop_latency
 from minimaia_hw.tensor.unit import TensorUnit
 from minimaia_sim.golden import codec
@@ -99,7 +99,7 @@ async def an_accumulator_row_can_be_used_again_at_every_distance(dut):
 async def every_pair_of_formats_matches(dut):
     bench = await start(dut)
     unit = Products(bench)
-    pairs = product(commands.OPERAND_FORMATS, repeat=2)
+    pairs = product(FACTOR_FORMATS, repeat=2)
     await unit.run([unit.matmul(2, 3, bench.random.randint(33, 100), a, b) for a, b in pairs])
 
 

@@ -3,7 +3,7 @@
 import cocotb
 import numpy as np
 
-from minimaia_hw.spec.isa import Op
+from minimaia_hw.spec.isa import EXTREMA, Op
 from minimaia_hw.vector.alu import Alu
 from minimaia_hw.vector.fma import LATENCY
 from minimaia_sim.golden.vector import operate
@@ -19,7 +19,7 @@ SHIFTS = [Op.SHL, Op.SHR, Op.SAR]
 
 SEQUENCES = Point("Every operation follows every other", OPS, OPS)
 VERDICTS = Point("Each comparison is true and false", [Op.LT, Op.LE, Op.EQ, Op.ILT, Op.IEQ], BOTH)
-CHOICES = Point("`MIN`, `MAX` and `SELECT` choose each operand", [Op.MIN, Op.MAX, Op.SELECT], BOTH)
+CHOICES = Point("Each minimum and maximum, and `SELECT`, choose each operand", [*EXTREMA, Op.SELECT], BOTH)
 DISTANCES = Point("Each shift, by every distance", SHIFTS, range(32))
 INTEGERS = Point(
     "Both conversions give 0, 1 and -1, and saturate both ways",
@@ -64,7 +64,7 @@ async def every_operation_matches_on_corner_cases(dut):
 async def special_values_are_compared_and_converted_as_specified(dut):
     specials = corners.SPECIAL_BITS
     a, b = np.reshape(np.meshgrid(specials, specials), (2, -1))
-    cases = [(op, a, b, ~a) for op in (Op.MIN, Op.MAX, Op.LT, Op.LE, Op.EQ)]
+    cases = [(op, a, b, ~a) for op in (*EXTREMA, Op.LT, Op.LE, Op.EQ)]
     patterns, distances = np.uint32([0x9E37_79B9, 0x61C8_8647]).repeat(32), np.arange(64, dtype=np.uint32)
     cases += [(op, patterns, distances, patterns) for op in SHIFTS]
     await check(await start(dut), cases + [(op, specials, ~specials, specials[::-1]) for op in OPS])

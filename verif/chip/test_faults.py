@@ -88,7 +88,7 @@ def test_every_kind_of_bad_command(check):
     more = [
         *(
             (TENSOR, replace(MATMUL, **fields))
-            for fields in ({"m": 65}, {"n": 0}, {"a_format": 15}, {"b_format": 2})
+            for fields in ({"m": 65}, {"n": 0}, {"a_format": 15}, {"b_format": 2}, {"a_format": 12})
         ),
         (TENSOR, replace(MATMUL, m=64, n=64, accumulator=ACCUMULATOR_ROWS - 511)),
         *((VECTOR, replace(PROGRAM, **{part: 255}, start=2)) for part in ("setup", "body", "finish")),

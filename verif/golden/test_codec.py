@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from minimaia_hw.spec.formats import BF16, F32, FORMATS, I32
+from minimaia_hw.spec.formats import BF16, F16, F32, FORMATS, I32
 from minimaia_sim.golden.codec import decode, encode
 from verif import corners
 from verif.golden.exact import bits_of, floor_log2
@@ -116,6 +116,22 @@ def test_bf16_rounds_as_testfloat_does():
     values, expected = corners.berkeley_cases("f32_to_bf16")
     rounded = decode(encode(values.view(np.float32), BF16), BF16, len(values))
     assert_array_equal(rounded.view(np.uint32), bits_of((expected << 16).view(np.float32)))
+
+
+def test_f16_widens_as_numpy_does():
+    halves = np.arange(1 << 16, dtype=np.uint16)
+    values = decode(halves.view(np.uint8), F16, len(halves))
+    assert_array_equal(values.view(np.uint32), bits_of(halves.view(np.float16)))
+
+
+def test_f16_rounds_as_numpy_does(rng):
+    edges = corners.f16_edges(np.arange(0x7C00))
+    values = np.r_[edges, edges | 1 << 31, corners.SPECIAL_BITS, corners.float_bits(rng, 10**5)].view(
+        np.float32
+    )
+    with np.errstate(all="ignore"):
+        expected = np.where(np.isnan(values), 0x7E00, values.astype(np.float16).view(np.uint16))
+    assert_array_equal(encode(values, F16).view(np.uint16), expected)
 
 
 @pytest.mark.parametrize(("format", "dtype"), [(F32, np.float32), (I32, np.int32)])

@@ -9,12 +9,11 @@ from numpy.testing import assert_array_equal
 from minimaia_hw.spec import registers
 from minimaia_hw.spec.commands import DmaMode, Matmul, Sync
 from minimaia_hw.spec.config import Config
-from minimaia_hw.spec.formats import BF16, F32, FORMATS, I32
+from minimaia_hw.spec.formats import BF16, F16, F32, FACTOR_FORMATS, FORMATS
 from minimaia_hw.spec.registers import Hub, Queue, Status, Tile
 from minimaia_sim.golden import codec, tensor
 from verif.rig import CONFIG, IN, OUT, TENSOR, VECTOR, dma, give, model_rig, reach, take
 
-FLOATS = [format for format in FORMATS.values() if format != I32]
 SPAN = 4096
 
 
@@ -61,7 +60,7 @@ def test_rows_land_in_order_at_any_stride_and_alignment(engine, mode, rng):
 
 
 @pytest.mark.parametrize("engine", [IN, OUT])
-@pytest.mark.parametrize("format", [F32, BF16], ids=lambda format: format.name)
+@pytest.mark.parametrize("format", [F32, BF16, F16], ids=lambda format: format.name)
 @pytest.mark.parametrize(("rows", "cols"), [(1, 1), (16, 32), (21, 37), (40, 3)])
 def test_transpose(engine, format, rows, cols, rng):
     rig, size = model_rig(), format.block_bytes
@@ -76,7 +75,7 @@ def test_transpose(engine, format, rows, cols, rng):
     assert result == source.swapaxes(1, 2).tobytes()
 
 
-@pytest.mark.parametrize("outer", FLOATS, ids=lambda format: format.name)
+@pytest.mark.parametrize("outer", [*FACTOR_FORMATS, F16], ids=lambda format: format.name)
 @pytest.mark.parametrize("inner", [F32, BF16], ids=lambda format: format.name)
 def test_conversion_in_flight(outer, inner, rng):
     rig = model_rig()
@@ -95,7 +94,7 @@ def test_conversion_in_flight(outer, inner, rng):
     )
 
 
-@pytest.mark.parametrize("format", FLOATS, ids=lambda format: format.name)
+@pytest.mark.parametrize("format", FACTOR_FORMATS, ids=lambda format: format.name)
 @pytest.mark.parametrize(("m", "n", "k"), [(5, 19, 75), (1, 1, 2200)])
 def test_matmul_continues_a_sum_across_commands(format, m, n, k, rng):
     rig = model_rig()

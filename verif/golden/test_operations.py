@@ -26,6 +26,11 @@ def fma(a, b, c):
     return nearest_f32(Fraction(a * b) + Fraction(c))
 
 
+def numbers(x, y):
+    """The pair, with the other in place of a NaN."""
+    return (y, y) if math.isnan(x) else (x, x) if math.isnan(y) else (x, y)
+
+
 def extremum(choose, a, b):
     return (
         math.nan if math.isnan(a) or math.isnan(b) else choose(a, b, key=lambda x: (x, math.copysign(1, x)))
@@ -66,6 +71,8 @@ SCALAR = {
     Op.MOV: lambda a, b, c: a,
     Op.MIN: lambda a, b, c: extremum(min, f(a), f(b)),
     Op.MAX: lambda a, b, c: extremum(max, f(a), f(b)),
+    Op.MINNUM: lambda a, b, c: extremum(min, *numbers(f(a), f(b))),
+    Op.MAXNUM: lambda a, b, c: extremum(max, *numbers(f(a), f(b))),
     Op.LT: lambda a, b, c: float(f(a) < f(b)),
     Op.LE: lambda a, b, c: float(f(a) <= f(b)),
     Op.EQ: lambda a, b, c: float(f(a) == f(b)),

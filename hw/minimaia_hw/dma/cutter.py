@@ -6,10 +6,9 @@ from amaranth.lib.wiring import In, Out
 
 from ..mx.decode import by_format, is_one_of
 from ..parts.logic import Expression, assign, bundle, fires, register, smaller, wire
-from ..spec.formats import BF16
 from ..sram.reader import read_piece
 from ..sram.writer import write_piece
-from .steps import GROUP, Path, address_bits, beat_layout, converter_lanes
+from .steps import GROUP, Path, address_bits, beat_layout, converter_lanes, is_narrow
 from .walker import JOB, row_layout
 
 _NEAR_BITS = 7
@@ -70,7 +69,7 @@ class Cutter(wiring.Component):
         fixed, code = register(sizes), command.memory_format
         is_mx, narrow = (
             wire(m, is_one_of(code, lambda format: format.is_mx)),
-            wire(m, command.sram_format == BF16.code),
+            wire(m, is_narrow(command.sram_format)),
         )
         converted = Mux(is_mx, by_format(m, code, lambda format: format.block), lanes)
         square = Mux(narrow, word_bytes // 2, word_bytes // 4)
@@ -83,7 +82,7 @@ class Cutter(wiring.Component):
             group=by_format(m, code, lambda format: format.element_bits),
             mx=is_mx,
             sram=Mux(narrow, 1, 2),
-            memory=Mux(code == BF16.code, 1, 2),
+            memory=Mux(is_narrow(code), 1, 2),
         )
 
         def scaled(count: Expression, log2: Expression) -> Expression:

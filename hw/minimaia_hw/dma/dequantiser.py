@@ -6,16 +6,16 @@ from amaranth.lib.wiring import In, Out
 
 from ..mx.decode import NAN_SCALE, by_format, is_one_of, left_align, scale_element, unpack_element
 from ..parts.buffers import Skid
-from ..parts.floats import INFINITY, round_to_bf16, widen_bf16
+from ..parts.floats import INFINITY, round_to_bf16, widen_bf16, widen_f16
 from ..parts.logic import Expression, Stage, fires, register, wire
-from ..spec.formats import BF16, CANONICAL_NAN
-from .steps import GROUP, beat_layout, converter_lanes
+from ..spec.formats import CANONICAL_NAN, F16
+from .steps import GROUP, beat_layout, converter_lanes, is_narrow
 
 
 class Dequantiser(wiring.Component):
     """An MX block comes as its header and then groups of 8 elements; other formats as a beat for a beat.
 
-    MX values are decoded exactly to FP32, and rounded from there. Latency 4, one beat out a cycle.
+    MX and `f16` values are decoded exactly to FP32, and rounded from there. Latency 4, one beat out a cycle.
     """
 
     i: stream.Interface
@@ -53,7 +53,7 @@ class Dequantiser(wiring.Component):
         )
         codes = picked(group.word_select(part, 8 * lanes))
         widened = Cat(widen_bf16(bits.word_select(lane, 16)) for lane in range(lanes))
-        plain = picked(Mux(tag.format == BF16.code, widened, bits[: 32 * lanes]))
+        plain = picked(Mux(is_narrow(tag.format), widened, bits[: 32 * lanes]))
         scale, micros, tag, is_mx = map(picked, (scale, micros, tag, is_mx))
 
         unpacked = Stage(m, advances & valid[0])
@@ -61,7 +61,9 @@ class Dequantiser(wiring.Component):
             unpacked(unpack_element(m, tag.format, codes.word_select(lane, 8), micros[lane // 2]))
             for lane in range(lanes)
         ]
-        plain, scale, narrow, is_mx = map(unpacked, (plain, scale, tag.narrow, is_mx))
+        halves = Cat(widen_f16(m, plain.word_select(lane, 32)[16:]) for lane in range(lanes))
+        plain = unpacked(Mux(tag.format == F16.code, halves, plain))
+        scale, narrow, is_mx = map(unpacked, (scale, tag.narrow, is_mx))
 
         scaled = Stage(m, advances & valid[1])
         values = scaled(Mux(is_mx, Cat(_to_fp32(m, element, scale) for element in elements), plain))

@@ -7,9 +7,9 @@ from amaranth.lib.wiring import In, Out
 from ..mx.decode import NAN_SCALE, by_format, is_one_of
 from ..mx.encode import grid_of, normalise_fp32, place, round_magnitude, saturate
 from ..parts.buffers import Skid
-from ..parts.floats import round_to_bf16, widen_bf16
+from ..parts.floats import round_to_bf16, round_to_f16, widen_bf16
 from ..parts.logic import Expression, Stage, register, wire
-from ..spec.formats import Kind
+from ..spec.formats import F16, Kind
 from .steps import GROUP, beat_layout, converter_lanes
 
 _LOWEST_KEY = 1
@@ -19,7 +19,7 @@ _LOWEST_KEY = 1
 class Quantiser(wiring.Component):
     """An MX block comes twice: the first pass gives its header, the second a beat for every 8 elements.
 
-    The other float format takes a beat for a beat. Latency 7, one beat in a cycle.
+    The other float formats take a beat for a beat. Latency 7, one beat in a cycle.
     """
 
     i: stream.Interface
@@ -55,7 +55,12 @@ class Quantiser(wiring.Component):
         tag = widened(tag)
 
         normalised = Stage(m, advances & valid[0])
-        plain = normalised(Mux(tag.narrow, Cat(values), Cat(round_to_bf16(value) for value in values)))
+        halves = Cat(round_to_f16(m, value) for value in values)
+        other = wire(m, Mux(tag.narrow, Cat(values), Cat(round_to_bf16(value) for value in values)))
+        # Only the bytes of a piece are written, so the rest need no multiplexer.
+        plain = normalised(
+            Cat(Mux(tag.format == F16.code, halves, other[: len(halves)]), other[len(halves) :])
+        )
         # A key orders magnitudes by binade, down to the one of 2**-127.
         keys = [wire(m, Cat(value[22:31].any(), value[23:31])) for value in values]
         pairs = [normalised(Mux(a < b, b, a)) for a, b in zip(keys[::2], keys[1::2], strict=True)]

@@ -4,6 +4,8 @@ from enum import IntEnum
 
 from amaranth.lib import data
 
+from ..mx.decode import is_one_of
+from ..parts.logic import Expression
 from ..spec.commands import MEMORY_ADDRESS_BITS, SRAM_ADDRESS_BITS
 
 GROUP = 8
@@ -22,6 +24,11 @@ class Path(IntEnum):
 def address_bits(*, inward: bool) -> tuple[int, int]:
     """Of the source and of the destination."""
     return (MEMORY_ADDRESS_BITS, SRAM_ADDRESS_BITS) if inward else (SRAM_ADDRESS_BITS, MEMORY_ADDRESS_BITS)
+
+
+def is_narrow(code: Expression) -> Expression:
+    """Whether the format with this code has elements of two bytes."""
+    return is_one_of(code, lambda format: format.block_bytes == 2)
 
 
 def converter_lanes(word_bytes: int) -> int:

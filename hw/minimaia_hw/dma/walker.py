@@ -11,7 +11,7 @@ from ..parts.ports import COMMAND, FAULT, OWNER_BITS, ReadPort
 from ..spec.commands import MEMORY_ADDRESS_BITS, SRAM_ADDRESS_BITS, Dma, DmaMode
 from ..spec.formats import BF16, BY_CODE, F32, FORMATS, I32
 from ..spec.registers import Fault
-from .steps import Path, address_bits
+from .steps import Path, address_bits, is_narrow
 
 JOB = data.StructLayout({"command": layout_of(Dma), "path": 2, "length": 23, "owner": OWNER_BITS})
 """A command as it is carried out. `length` counts bytes where they pass unchanged, and else elements."""
@@ -184,7 +184,7 @@ class Walker(wiring.Component):
     ) -> tuple[Expression, Expression, Expression]:
         """The current row's address on each side, and whether it is the last of dimension 0."""
         command, dims = job.command, job.command.dims
-        transposes, narrow = wire(m, job.path == Path.TRANSPOSE), wire(m, command.sram_format == BF16.code)
+        transposes, narrow = wire(m, job.path == Path.TRANSPOSE), wire(m, is_narrow(command.sram_format))
         band = register(range(self._word_bytes // 2 + 1))  # It settles with `start`, a cycle before its use.
         m.d.sync += band.eq(Mux(transposes, Mux(narrow, self._word_bytes // 2, self._word_bytes // 4), 1))
         left = [register(len(dim.count)) for dim in dims]

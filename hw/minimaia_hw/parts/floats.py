@@ -3,12 +3,14 @@
 from amaranth import Cat, Const, Module, Mux
 from amaranth.lib import data
 
-from ..spec.formats import CANONICAL_NAN
+from ..spec.formats import CANONICAL_F16_NAN, CANONICAL_NAN
 from .logic import Expression, wire
 
 FP32 = data.StructLayout({"fraction": 23, "exponent": 8, "sign": 1})
 INFINITY = 0x7F80_0000
 ONE = 0x3F80_0000
+_F16_OFFSET = 127 - 15
+"""What an FP32 exponent field exceeds the binary16 one by."""
 
 
 def is_nan(value: Expression) -> Expression:
@@ -31,6 +33,30 @@ def round_to_bf16(value: Expression) -> Expression:
 
 def widen_bf16(value: Expression) -> Expression:
     return Cat(Const(0, 16), value)
+
+
+def round_to_f16(m: Module, bits: Expression) -> Expression:
+    """FP32 to binary16, to nearest even."""
+    value = FP32(bits)
+    # Looking the exponent up takes no carry chains.
+    normal = wire(m, value.exponent.matches(*range(_F16_OFFSET + 1, _F16_OFFSET + 31)))
+    subnormal = wire(m, value.exponent.matches(*range(_F16_OFFSET - 10, _F16_OFFSET + 1)))
+    shift = wire(m, Mux(subnormal, (_F16_OFFSET + 1 - value.exponent)[:4], ~normal.replicate(4)))
+    mantissa = Cat(value.fraction[12:], 1)  # Its lowest bit is the guard.
+    moved = wire(m, mantissa >> shift)
+    sticky = value.fraction[:12].any() | (mantissa & ~(Const(-1, 12) << shift)[:12]).any()
+    field = Mux(normal, value.exponent[:5] ^ _F16_OFFSET % 32, value.exponent[7].replicate(5))
+    magnitude = (Cat(moved[1:11], field) + (moved[0] & (moved[1] | sticky)))[:15]
+    return Mux(is_nan(bits), CANONICAL_F16_NAN, Cat(magnitude, value.sign))
+
+
+def widen_f16(m: Module, bits: Expression) -> Expression:
+    """Binary16 to FP32, exactly."""
+    fraction, field, sign = bits[:10], bits[10:15], bits[15]
+    mantissa, shift = normalise(m, wire(m, Cat(fraction, field.any())), (8, 4, 2, 1))
+    finite = ((field | ~field.any()) + _F16_OFFSET - shift)[:8]
+    exponent = Mux(field.all(), 0xFF, Mux(mantissa[10], finite, 0))
+    return Mux(field.all() & fraction.any(), CANONICAL_NAN, Cat(Const(0, 13), mantissa[:10], exponent, sign))
 
 
 def normalise(m: Module, value: Expression, steps: tuple[int, ...]) -> tuple[Expression, Expression]:

@@ -30,7 +30,7 @@ class Format:
     emax: int = 0
     """A block's scale is 2 ** (floor(log2 max|x|) - emax)."""
     max_code: int = 0
-    """The largest finite magnitude of an MX element, as its bits. Codes above it are infinite or NaN."""
+    """The bits of the largest finite MX or `f16` element. Magnitudes above it are infinite or NaN."""
 
     @cached_property
     def is_mx(self) -> bool:
@@ -57,6 +57,8 @@ class Format:
 F32 = Format("f32", 0, Kind.FLOAT, 32, exponent_bits=8)
 BF16 = Format("bf16", 1, Kind.FLOAT, 16, exponent_bits=8)
 I32 = Format("i32", 2, Kind.INT, 32)
+F16 = Format("f16", 12, Kind.FLOAT, 16, exponent_bits=5, max_code=0x7BFF)
+"""IEEE 754 binary16. Only DMA takes it."""
 
 FORMATS = {
     format.name: format
@@ -73,9 +75,15 @@ FORMATS = {
         Format("mxfp6_e2m3", 9, Kind.MX_FLOAT, 6, exponent_bits=2, emax=2, max_code=0x1F),
         Format("mxfp6_e3m2", 10, Kind.MX_FLOAT, 6, exponent_bits=3, emax=4, max_code=0x1F),
         Format("mxfp4", 11, Kind.MX_FLOAT, 4, exponent_bits=2, emax=2, max_code=0x7),
+        F16,
     )
 }
 BY_CODE = {format.code: format for format in FORMATS.values()}
+FACTOR_FORMATS = [format for format in FORMATS.values() if format not in (I32, F16)]
+"""What the tensor unit reads."""
+STREAM_FORMATS = [F32, BF16, I32]
+"""What the vector unit reads and writes."""
 
 CANONICAL_NAN = 0x7FC0_0000
 """The FP32 NaN that all arithmetic gives. Its top half is the BF16 one."""
+CANONICAL_F16_NAN = 0x7E00

@@ -43,6 +43,8 @@ class Op(IntEnum):
     EXP2 = 23
     RECIP = 24
     RSQRT = 25
+    MINNUM = 26
+    MAXNUM = 27
 
 
 OPS: dict[Op, tuple[int, str]] = {
@@ -71,8 +73,11 @@ OPS: dict[Op, tuple[int, str]] = {
     Op.EXP2: (1, "2 to the power a, from a table"),
     Op.RECIP: (1, "1 / a, from a table"),
     Op.RSQRT: (1, "1 / sqrt(a), from a table"),
+    Op.MINNUM: (2, "As `MIN`, but NaN only if both are: one NaN gives the other operand"),
+    Op.MAXNUM: (2, "As `MAX`, likewise"),
 }
 """How many of a, b and c each operation reads, and what it gives."""
+EXTREMA = (Op.MIN, Op.MAX, Op.MINNUM, Op.MAXNUM)
 
 
 class Source(IntEnum):

@@ -11,13 +11,11 @@ from ..parts.logic import Expression, assign, copy, fires, layout_of, register, 
 from ..parts.ports import COMMAND, FAULT, OWNER_BITS
 from ..spec.commands import MAX_BLOCK, SRAM_ADDRESS_BITS, Matmul
 from ..spec.config import ACCUMULATOR_ROWS, RUN, Config
-from ..spec.formats import FORMATS, I32, Format
+from ..spec.formats import FACTOR_FORMATS, Format
 from ..spec.registers import Fault
 from ..sram.reader import read_piece
 from .decoder import entry_layout, part_bytes, part_layout
 from .panels import MAX_STEPS, entry_of, panel_layout, step_elements
-
-_OPERAND_FORMATS = [format for format in FORMATS.values() if format is not I32]
 
 
 class Loader(wiring.Component):
@@ -81,16 +79,14 @@ class Loader(wiring.Component):
         ]
 
         def panel_bytes(code: Expression) -> Expression:
-            return (
-                by_format(m, code, lambda format: format.row_bytes(2 * per_step), _OPERAND_FORMATS) << depth
-            )
+            return by_format(m, code, lambda format: format.row_bytes(2 * per_step), FACTOR_FORMATS) << depth
 
         blocks = (command.n + config.tensor_cols - 1)[exact_log2(config.tensor_cols) :]
         rows_used = register(range(2**14))
         m.d.sync += rows_used.eq(blocks * command.m)
         valid = command.k.any() & (command.accumulator + rows_used <= ACCUMULATOR_ROWS)
         for size, code in ((command.m, command.a_format), (command.n, command.b_format)):
-            valid &= size.any() & (size <= MAX_BLOCK) & is_one_of(code, _OPERAND_FORMATS.__contains__)
+            valid &= size.any() & (size <= MAX_BLOCK) & is_one_of(code, FACTOR_FORMATS.__contains__)
 
         with m.FSM():
             with m.State("IDLE"):
@@ -149,7 +145,7 @@ class Loader(wiring.Component):
 
         # The second half of a block is read from a byte early, to lie where the first does after its scale.
         half_block = wire(m, entry.index[0] & is_one_of(entry.format, lambda format: format.block > per_step))
-        size = by_format(m, entry.format, entry_bytes, _OPERAND_FORMATS)
+        size = by_format(m, entry.format, entry_bytes, FACTOR_FORMATS)
         part, pointer = Signal(pieces.p.tag.part.shape()), register(SRAM_ADDRESS_BITS)
         left = wire(m, (size - part.shift_left(exact_log2(most)))[: len(size)])
         last, opens = wire(m, left <= most), wire(m, part == 0)

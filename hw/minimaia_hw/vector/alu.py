@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 from ..parts.floats import FP32, INFINITY, ONE, is_nan, signed_infinity
 from ..parts.logic import Expression, Stage, wire
 from ..spec.formats import CANONICAL_NAN
-from ..spec.isa import Op
+from ..spec.isa import EXTREMA, Op
 from ..spec.tables import OFFSET_BITS, POSITION_BITS, SEGMENTS, Table
 
 _SEGMENT = data.StructLayout({"base": POSITION_BITS + 1, "slope": signed(15)})
@@ -96,8 +96,8 @@ class Alu(wiring.Component):
         total = wire(m, (Cat(1, a) + Cat(subtracts, b ^ subtracts.replicate(32)))[1:])
         below, same, signs_differ = ~total[32], wire(m, a == b), wire(m, a[31] ^ b[31])
         ordered_below = wire(m, Mux(signs_differ, a[31], (below ^ a[31]) & ~same))
-        a_nan = wire(m, is_nan(a))
-        unordered = wire(m, a_nan | is_nan(b))
+        a_nan, b_nan = wire(m, is_nan(a)), wire(m, is_nan(b))
+        unordered = wire(m, a_nan | b_nan)
         equal = wire(m, same | ~(a[:31] | b[:31]).any())
 
         truth, takes_b = Signal(), Signal()
@@ -110,6 +110,8 @@ class Alu(wiring.Component):
                 (Op.IEQ, truth, same),
                 (Op.MIN, takes_b, ~ordered_below),
                 (Op.MAX, takes_b, ordered_below),
+                (Op.MINNUM, takes_b, a_nan | ~b_nan & ~ordered_below),
+                (Op.MAXNUM, takes_b, a_nan | ~b_nan & ordered_below),
                 (Op.SELECT, takes_b, a[:31].any()),
             ):
                 with m.Case(case):
@@ -118,9 +120,12 @@ class Alu(wiring.Component):
         answer, known = Signal(32), Signal(init=1)
         tiny, huge = ~value.exponent.any(), value.exponent.all()
         with m.Switch(op):
-            with m.Case(Op.MOV, Op.MIN, Op.MAX, Op.SELECT):
+            with m.Case(Op.MOV, *EXTREMA, Op.SELECT):
                 chosen = Mux(takes_b, b, Mux(op == Op.SELECT, self.c, a))
-                m.d.comb += answer.eq(Mux(unordered & op.matches(Op.MIN, Op.MAX), CANONICAL_NAN, chosen))
+                gives_nan = Mux(
+                    op.matches(Op.MINNUM, Op.MAXNUM), a_nan & b_nan, unordered & op.matches(Op.MIN, Op.MAX)
+                )
+                m.d.comb += answer.eq(Mux(gives_nan, CANONICAL_NAN, chosen))
             with m.Case(Op.IADD, Op.ISUB):
                 m.d.comb += answer.eq(total)
             with m.Case(Op.AND, Op.OR, Op.XOR):

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from minimaia_hw.spec.formats import BF16, CANONICAL_NAN, Format, Kind
+from minimaia_hw.spec.formats import BF16, CANONICAL_F16_NAN, CANONICAL_NAN, F16, Format, Kind
 
 _NAN_SCALE = 0xFF
 _CHUNK_BLOCKS = 2048  # The temporaries of so many blocks stay in the cache.
@@ -24,6 +24,8 @@ def encode(values: np.ndarray, format: Format) -> np.ndarray:
     values = np.ascontiguousarray(values, "<i4" if format.kind is Kind.INT else "<f4")
     if format.code == BF16.code:
         return round_to_bf16(values.view(np.uint32)).view(np.uint8)
+    if format.code == F16.code:
+        return _round_to_f16(values).view(np.uint8)
     if not format.is_mx:
         return values.copy().view(np.uint8)
 
@@ -45,6 +47,8 @@ def decode(raw: np.ndarray, format: Format, count: int) -> np.ndarray:
         halves = np.ascontiguousarray(raw).view("<u2")
         widened: np.ndarray = np.left_shift(halves, 16, dtype=np.uint32)
         return widened.view(np.float32)
+    if format.code == F16.code:
+        return _f16_values().take(np.ascontiguousarray(raw).view("<u2"))
     if not format.is_mx:
         return np.array(raw, order="C").view("<i4" if format.kind is Kind.INT else "<f4")
 
@@ -74,8 +78,42 @@ def _power_of_two(exponent: np.ndarray) -> np.ndarray:
 
 
 def _float_layout(format: Format) -> tuple[int, int]:
-    """The fraction bits of a floating MX element, and the exponent of its smallest normal number."""
+    """The fraction bits of a floating element, and the exponent of its smallest normal number."""
     return format.element_bits - 1 - format.exponent_bits, 2 - (1 << format.exponent_bits - 1)
+
+
+def _float_codes(magnitudes: np.ndarray, format: Format) -> np.ndarray:
+    """The nearest codes to finite float32 magnitudes, as if the exponent field had no upper limit."""
+    fraction_bits, emin = _float_layout(format)
+    field = np.maximum(magnitudes.view(np.int32) >> 23, 127 + emin)
+    per_unit = (254 + fraction_bits - field << 23).view(np.float32)
+    # The hidden bit, and a carry out of the fraction, both add one to the exponent.
+    codes: np.ndarray = np.rint(magnitudes * per_unit).astype(np.int32)
+    codes += field - (127 + emin) << fraction_bits
+    return codes
+
+
+def _float_values(codes: np.ndarray, format: Format) -> np.ndarray:
+    """What codes with no sign bit mean."""
+    fraction_bits, emin = _float_layout(format)
+    field, fraction = np.divmod(codes, 1 << fraction_bits)
+    values = (fraction / (1 << fraction_bits) + (field > 0)) * 2.0 ** (np.maximum(field - 1, 0) + emin)
+    return np.where(codes <= format.max_code, values, np.where(fraction == 0, np.inf, np.nan))
+
+
+def _round_to_f16(values: np.ndarray) -> np.ndarray:
+    nan = np.isnan(values)
+    # 2**16 has the code of infinity.
+    codes = _float_codes(np.minimum(np.abs(np.where(nan, 0, values)), np.float32(2**16)), F16)
+    return np.where(nan, CANONICAL_F16_NAN, codes | np.signbit(values) << 15).astype("<u2")
+
+
+@cache
+def _f16_values() -> np.ndarray:
+    magnitudes = _float_values(np.arange(1 << 15), F16)
+    table = np.concatenate([magnitudes, -magnitudes]).astype(np.float32)
+    table.view(np.uint32)[np.isnan(table)] = CANONICAL_NAN
+    return table
 
 
 def _encode_blocks(blocks: np.ndarray, format: Format, raw: np.ndarray) -> None:
@@ -99,11 +137,7 @@ def _encode_blocks(blocks: np.ndarray, format: Format, raw: np.ndarray) -> None:
             per_unit = (small + np.float32(1)) * (1 << format.element_bits - 2)
             steps = np.rint(scaled * per_unit.repeat(2, axis=0))
         else:
-            fraction_bits, emin = _float_layout(format)
-            field = np.maximum(scaled.view(np.int32) >> 23, 127 + emin)
-            per_unit = (254 + fraction_bits - field << 23).view(np.float32)
-            # The hidden bit, and a carry out of the fraction, both add one to the exponent.
-            steps = np.rint(scaled * per_unit).astype(np.int32) + (field - (127 + emin) << fraction_bits)
+            steps = _float_codes(scaled, format)
         codes = np.minimum(steps, format.max_code).astype(np.uint8)
         codes |= (bits < 0) * np.uint8(1 << format.element_bits - 1)
 
@@ -150,10 +184,7 @@ def _element_values(format: Format) -> np.ndarray:
     if format.kind is Kind.MICROEXPONENT:
         values = code / (1 << format.element_bits - 2)
     else:
-        fraction_bits, emin = _float_layout(format)
-        field, fraction = np.divmod(code, 1 << fraction_bits)
-        values = (fraction / (1 << fraction_bits) + (field > 0)) * 2.0 ** (np.maximum(field - 1, 0) + emin)
-        values = np.where(code <= format.max_code, values, np.where(fraction == 0, np.inf, np.nan))
+        values = _float_values(code, format)
     return np.where(negative, -values, values)
 
 

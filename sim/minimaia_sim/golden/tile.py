@@ -7,14 +7,14 @@ import numpy as np
 
 from minimaia_hw.spec.commands import MAX_BLOCK, Body, Dma, Engine, LoadProgram, Matmul, Vector, members
 from minimaia_hw.spec.config import ACCUMULATOR_ROWS, SEMAPHORES, Config
-from minimaia_hw.spec.formats import BY_CODE, F32, I32
+from minimaia_hw.spec.formats import BY_CODE, F32, FACTOR_FORMATS
 from minimaia_hw.spec.isa import INSTRUCTION_BYTES, PROGRAM_WORDS
 
 from . import codec, dma, interpreter, tensor
 from .spaces import Fabric, Far, require, spaced
 
 _CHUNK_K = 2048
-_FACTOR_CODES = BY_CODE.keys() - {I32.code}
+_FACTOR_CODES = {format.code for format in FACTOR_FORMATS}
 
 
 class Tile:

@@ -74,6 +74,14 @@ def _extremum(choose: np.ufunc, merge: np.ufunc) -> Callable[[Bits, Bits], Bits]
     return lambda a, b: _canonical(np.where(_f(a) == _f(b), _f(merge(a, b)), choose(_f(a), _f(b))))
 
 
+_min, _max = _extremum(np.minimum, np.bitwise_or), _extremum(np.maximum, np.bitwise_and)
+
+
+def _ignoring_nan(extremum: Callable[[Bits, Bits], Bits]) -> Callable[[Bits, Bits], Bits]:
+    # Not numpy's fmin and fmax, for which a signalling NaN may count.
+    return lambda a, b: extremum(np.where(np.isnan(_f(a)), b, a), np.where(np.isnan(_f(b)), a, b))
+
+
 def _select(a: Bits, b: Bits, c: Bits) -> Bits:
     return np.where(a & MAGNITUDE != 0, b, c)
 
@@ -126,8 +134,8 @@ def _rsqrt(a: Bits) -> Bits:
 OPERATIONS: dict[Op, Callable[..., Bits]] = {
     Op.FMA: _fma,
     Op.MOV: lambda a: a,
-    Op.MIN: _extremum(np.minimum, np.bitwise_or),
-    Op.MAX: _extremum(np.maximum, np.bitwise_and),
+    Op.MIN: _min,
+    Op.MAX: _max,
     Op.LT: lambda a, b: (_f(a) < _f(b)) * ONE,
     Op.LE: lambda a, b: (_f(a) <= _f(b)) * ONE,
     Op.EQ: lambda a, b: (_f(a) == _f(b)) * ONE,
@@ -149,5 +157,7 @@ OPERATIONS: dict[Op, Callable[..., Bits]] = {
     Op.EXP2: _exp2,
     Op.RECIP: _recip,
     Op.RSQRT: _rsqrt,
+    Op.MINNUM: _ignoring_nan(_min),
+    Op.MAXNUM: _ignoring_nan(_max),
 }
 """Each takes just the uint32 arrays that it reads, and may raise numpy's floating-point warnings."""

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from minimaia_hw.spec.errors import ShapeError
-from minimaia_hw.spec.formats import BF16, I32, Format
+from minimaia_hw.spec.formats import BF16, F16, I32, Format
 from minimaia_sim.golden import codec
 
 from ..base.view import View
@@ -38,7 +38,7 @@ def to_bytes(array: NDArray[Any], format: Format) -> bytes:
     with np.errstate(all="ignore"):
         if format is I32:
             values: NDArray[Any] = _exact_int32(array)
-        elif format is BF16 and not np.can_cast(array.dtype, np.float32):
+        elif format in (BF16, F16) and not np.can_cast(array.dtype, np.float32):
             values = _round_to_odd(array)
         else:
             values = np.ascontiguousarray(array, np.float32)

@@ -5,7 +5,7 @@ from itertools import product
 from typing import NamedTuple
 
 from minimaia_hw.spec.config import Config
-from minimaia_hw.spec.formats import F32, Format
+from minimaia_hw.spec.formats import F32, STREAM_FORMATS, Format
 
 from ..base.cutting import round_up
 from ..base.reshaping import merge_axes
@@ -65,8 +65,8 @@ def each_matrix(stacks: Sequence[View]) -> Iterator[list[View]]:
 
 
 def streamed(format: Format) -> Format:
-    """How the vector unit meets a format: DMA converts MX on the way."""
-    return F32 if format.is_mx else format
+    """How the vector unit meets a format: DMA converts MX and `f16` on the way."""
+    return format if format in STREAM_FORMATS else F32
 
 
 def rows_abut(matrix: View) -> bool:

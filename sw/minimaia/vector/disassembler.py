@@ -5,7 +5,7 @@ import numpy as np
 from minimaia_hw.spec.bitfields import unpack
 from minimaia_hw.spec.commands import STREAMS
 from minimaia_hw.spec.errors import ShapeError
-from minimaia_hw.spec.isa import INSTRUCTION_BYTES, OPS, REGISTERS, Instruction, Op, Source
+from minimaia_hw.spec.isa import EXTREMA, INSTRUCTION_BYTES, OPS, REGISTERS, Instruction, Op, Source
 
 from .assembler import Kernel
 
@@ -15,7 +15,7 @@ _NAMES: dict[int, str] = {
     Source.COLUMN: "column",
     Source.ROW: "row",
 }
-_ON_FLOATS = (Op.FMA, Op.MIN, Op.MAX, Op.LT, Op.LE, Op.EQ, Op.F2I, Op.TRUNC, Op.EXP2, Op.RECIP, Op.RSQRT)
+_ON_FLOATS = (Op.FMA, *EXTREMA, Op.LT, Op.LE, Op.EQ, Op.F2I, Op.TRUNC, Op.EXP2, Op.RECIP, Op.RSQRT)
 
 
 def disassemble(program: Kernel | bytes) -> str:

@@ -6,7 +6,7 @@ from itertools import count
 from typing import NamedTuple
 
 from minimaia_hw.spec.commands import STREAMS
-from minimaia_hw.spec.isa import NO_STORE, Instruction, Op, Source
+from minimaia_hw.spec.isa import EXTREMA, NO_STORE, Instruction, Op, Source
 
 from .graph import ONE, SIGN, Node, Pseudo, constant, node, walk
 
@@ -14,7 +14,7 @@ SETUP, BODY, FINISH = range(3)
 FIRST_VIRTUAL = 32
 """Operand codes from here up are registers that are yet to be allocated."""
 
-_COMMUTATIVE = (Op.FMA, Op.MIN, Op.MAX, Op.EQ, Op.IADD, Op.IMUL, Op.IEQ, Op.AND, Op.OR, Op.XOR)
+_COMMUTATIVE = (Op.FMA, *EXTREMA, Op.EQ, Op.IADD, Op.IMUL, Op.IEQ, Op.AND, Op.OR, Op.XOR)
 _FREE_CONSTANTS = {0: Source.ZERO, ONE: Source.ONE}
 _INPUTS = (Pseudo.INPUT, Pseudo.ROW_INPUT)
 

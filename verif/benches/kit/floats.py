@@ -15,9 +15,9 @@ def values(bits):
         return np.asarray(bits).astype(np.uint32).view(np.float32).astype(np.float64)
 
 
-def classes(bits):
+def classes(bits, emin=-126):
     size = np.abs(values(bits))
-    return np.select([size == 0, size < 2.0**-126, size < np.inf, size == np.inf], CLASSES[:4], "NaN")
+    return np.select([size == 0, size < 2.0**emin, size < np.inf, size == np.inf], CLASSES[:4], "NaN")
 
 
 def exponents(numbers):
@@ -26,10 +26,10 @@ def exponents(numbers):
         return np.floor(np.log2(np.abs(numbers)))
 
 
-def roundings(exact, bits, fraction_bits=23):
+def roundings(exact, bits, fraction_bits=23, emin=-126):
     """How the float64 `exact` became the FP32 `bits`, or "" if not by rounding."""
     with np.errstate(all="ignore"):
-        step = np.exp2(np.maximum(exponents(exact), -126) - fraction_bits)
+        step = np.exp2(np.maximum(exponents(exact), emin) - fraction_bits)
         error = (np.abs(values(bits)) - np.abs(exact)) / step
     tests = [
         error == 0,

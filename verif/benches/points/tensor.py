@@ -2,12 +2,11 @@
 
 from minimaia_hw.spec.commands import MAX_BLOCK
 from minimaia_hw.spec.config import ACCUMULATOR_ROWS, RUN
-from minimaia_hw.spec.formats import BY_CODE
+from minimaia_hw.spec.formats import BY_CODE, FACTOR_FORMATS
 from minimaia_hw.tensor.array import loop_latency
 from verif.benches.kit.coverage import BOTH, Point
-from verif.commands import OPERAND_FORMATS
 
-_NAMES = [format.name for format in OPERAND_FORMATS]
+_NAMES = [format.name for format in FACTOR_FORMATS]
 
 PAIRS = Point("Every pair of formats", _NAMES, _NAMES)
 CHAINS = Point("A command does and does not start from zero, and write its sums", BOTH, BOTH)

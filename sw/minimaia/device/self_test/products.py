@@ -7,7 +7,7 @@ import numpy as np
 
 from minimaia_hw.spec.commands import MAX_BLOCK, SRAM_ADDRESS_BITS, Engine, Matmul
 from minimaia_hw.spec.config import ACCUMULATOR_ROWS, RUN
-from minimaia_hw.spec.formats import BF16, F32, FORMATS, I32, Format
+from minimaia_hw.spec.formats import BF16, F32, FACTOR_FORMATS, Format
 
 from ...base.view import View
 from ...encoding.tensor import accumulator_rows
@@ -62,11 +62,10 @@ def tensor_jobs(side: Side, pattern: Bits) -> Iterator[Job]:
     # Only beside tiny terms, and times a large factor, does it show whether a zero counts as zero.
     for kinds in (("large", "subnormal"), ("small", "large"), ("corners", "close"), ("close", "any")):
         yield random(13, min(MAX_BLOCK, 8 * cols), step, kinds[::-1] if side.flipped else kinds)
-    for format in FORMATS.values():
-        if format is not I32:
-            m, n, k = rng.integers([2, 2, 40], [9, 9, 100]).tolist()
-            pair = (format, F32) if side.flipped else (F32, format)
-            yield random(m, n, k, (str(rng.choice(["close", "spread", "wide"])),) * 2, *pair)
+    for format in FACTOR_FORMATS:
+        m, n, k = rng.integers([2, 2, 40], [9, 9, 100]).tolist()
+        pair = (format, F32) if side.flipped else (F32, format)
+        yield random(m, n, k, (str(rng.choice(["close", "spread", "wide"])),) * 2, *pair)
     yield random(1, 2, 2047, ("close", "close")) if side.flipped else random(31, 15, 127, ("close", "close"))
 
     # An infinity, and a zero to meet it, at every multiplier in turn.
