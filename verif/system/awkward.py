@@ -5,7 +5,7 @@ import numpy as np
 from verif.system.support import MX_FORMATS
 
 _SIZES = (1, 2, 3, 5, 16, 17, 31, 33, 63, 64, 65, 70, 100, 130)
-_FORMATS = ["f32", "bf16"] * 6 + MX_FORMATS
+_FORMATS = ["f32", "bf16"] * 6 + ["f16"] * 2 + MX_FORMATS
 
 
 def _pick(rng, choices):

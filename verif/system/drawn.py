@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from verif.system.support import MX_FORMATS, assert_same_bits, exact
 
-FLOATS = st.sampled_from(["f32", "bf16"]) | st.sampled_from(MX_FORMATS)
+FLOATS = st.sampled_from(["f32", "bf16", "f16"]) | st.sampled_from(MX_FORMATS)
 
 
 def drawn(examples, **strategies):

@@ -10,7 +10,7 @@ from verif.golden.test_codec import MAGNITUDE_BITS, microexponent_block, oracle
 from verif.system.drawn import stored
 from verif.system.support import FORMATS, MX_FORMATS, assert_product, assert_same_bits
 
-OPERANDS = ["f32", "bf16", *MX_FORMATS]
+OPERANDS = ["f32", "bf16", "f16", *MX_FORMATS]
 
 
 def quantised(name, block):

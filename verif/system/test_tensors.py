@@ -76,7 +76,7 @@ def test_bad_shapes_are_refused(model, shape):
 
 def test_every_format_is_stored_at_its_true_width(model):
     bits = {name: model.empty((3, 64), name).nbytes * 8 / 192 for name in FORMATS}
-    assert list(bits.values()) == [32, 16, 32, 9, 6, 4, 8.25, 8.25, 8.25, 6.25, 6.25, 4.25]
+    assert list(bits.values()) == [32, 16, 32, 9, 6, 4, 8.25, 8.25, 8.25, 6.25, 6.25, 4.25, 16]
 
 
 @pytest.mark.parametrize(

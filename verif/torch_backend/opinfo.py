@@ -66,7 +66,7 @@ def watch_lowerings(reached):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mode", choices=("eager", "graph"), default="eager")
-    parser.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32")
+    parser.add_argument("--dtype", choices=("float32", "bfloat16", "float16"), default="float32")
     parser.add_argument("--most", type=int, help="samples of each entry, evenly spaced")
     parser.add_argument("names", nargs="*", default=list(ENTRIES))
     args = parser.parse_args()

@@ -208,6 +208,16 @@ def test_a_comparison_with_bf16_rounds_the_other_operand_as_on_the_cpu(compare):
             assert torch.equal(compare(a.to("minimaia"), b.to("minimaia")).cpu(), compare(a, b)), (a, b)
 
 
+@pytest.mark.parametrize("compare", [torch.eq, torch.lt])
+def test_a_comparison_with_float16_rounds_the_other_operand_too(compare):
+    x = torch.tensor([0.1, -0.1, 2048, 2052, 65504, torch.inf, 0, 2**-23]).half()
+    numbers = [0.1, -0.1, 2049.0, 2051.0, 65519.0, 65520.0, 3e38, 2**-25, 1.5 * 2**-24, torch.nan, -torch.inf]
+    for other in (*map(torch.tensor, numbers), torch.tensor([0, 0, 2049, 2051, 65519, 65520, 0, 0])):
+        for a, b in ((x, other), (other, x)):
+            assert torch.equal(compare(a.to("minimaia"), b.to("minimaia")).cpu(), compare(a, b)), (a, b)
+    assert torch.equal(compare(x.to("minimaia"), 2051).cpu(), compare(x, 2051))
+
+
 def test_flip_keeps_the_strides():
     x = torch.randn(2, 3, 4).permute(2, 0, 1)
     result, expected = x.to("minimaia").flip(0, -1), x.flip(0, -1)

@@ -27,8 +27,15 @@ CASTS = {
     "in place": lambda x: x.bfloat16().add_(x).float(),
     "of integers": lambda x: (x * 1000).int().bfloat16().float(),
     "of a constant": lambda x: x * torch.full_like(x, 0.1, dtype=torch.bfloat16),
+    "float16 and back": lambda x: x - x.half().float(),
+    "then float16 arithmetic": lambda x: x.half() - 1,
+    "between the 16-bit types": lambda x: (
+        (x.half() * x.half()).bfloat16().float() + (x.bfloat16() * 1e-5).half()
+    ),
+    "to float16 after a product": lambda x: (x.round() @ x.round().t() * 77).half().float(),
+    "float16 through a view": lambda x: x.t().half().t()[1:].float(),
     "other types": lambda x: torch.stack(
-        [x.to(kind).float() for kind in (torch.half, torch.float8_e4m3fn, torch.int8, torch.bool)]
+        [x.to(kind).float() for kind in (torch.float8_e4m3fn, torch.int8, torch.bool)]
     ),
 }
 
@@ -40,8 +47,9 @@ def test_a_cast_rounds(function, gradient):
     assert torch.equal(compiled(function)(x), function(x))
 
 
-def test_a_chain_in_bf16_is_still_one_pass(strict):
-    x = torch.randn(32, 64).bfloat16()
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_chain_in_16_bits_is_still_one_pass(strict, dtype):
+    x = torch.randn(32, 64).to(dtype)
     compiled(lambda x: (x * x + x).relu())(x)
     assert strict.counters().bytes_written == x.nbytes
 

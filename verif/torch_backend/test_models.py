@@ -39,6 +39,17 @@ def test_bfloat16_models_with_mx_weights(architecture, dev):
     assert result.dtype is torch.bfloat16 and lowest_cosine(result, expected, centred=True) > 0.99
 
 
+@pytest.mark.parametrize(
+    ("architecture", "mode"), [("gpt2", "eager"), ("llama", "graph"), ("resnet", "graph")]
+)
+def test_float16_models(architecture, mode, dev):
+    model, inputs = small(architecture)
+    expected, narrow = on_cpu(model, inputs), model.half()
+    inputs = {name: x.half() if x.is_floating_point() else x for name, x in inputs.items()}
+    result, _ = on_device(dev, mode, narrow, inputs)
+    assert result.dtype is torch.float16 and lowest_cosine(result, expected, centred=True) > 0.999
+
+
 @pytest.mark.parametrize("options", [{}, {"cache_implementation": "static"}, {"num_beams": 2}], ids=str)
 def test_generate_of_transformers(options, dev, recwarn):
     model, inputs = small("llama")

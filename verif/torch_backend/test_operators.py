@@ -59,7 +59,8 @@ def test_some_samples_of_every_entry():
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("mode", "dtype"), [("eager", "float32"), ("graph", "float32"), ("eager", "bfloat16")]
+    ("mode", "dtype"),
+    [("eager", "float32"), ("graph", "float32"), ("eager", "bfloat16"), ("graph", "float16")],
 )
 def test_every_sample(mode, dtype):
     result = run_samples("--mode", mode, "--dtype", dtype)

@@ -66,7 +66,7 @@ def test_a_fallback_warns_once_for_each_op_and_is_listed(mode, dev):
     [
         (torch.erfinv, "aten.erfinv .* no such operator"),
         (lambda x: x.double() * 2, "aten.mul .* not in torch.float64"),
-        (lambda x: x.half().exp(), "aten.exp .* not in torch.float16"),
+        (lambda x: x.cfloat().exp(), "aten.exp .* not in torch.complex64"),
         (lambda x: x + torch.rand(3, device=x.device), "aten.(rand|uniform)"),
         (lambda x: x.long().erfinv(), "aten.erfinv"),
     ],

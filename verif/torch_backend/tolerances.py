@@ -12,7 +12,7 @@ EXACT = f"""
     max.reduction_with_dim maximum min.reduction_no_dim min.reduction_with_dim minimum mul narrow ne neg
     new_full new_ones new_zeros ones ones_like permute repeat reshape roll round scalar_tensor scatter select
     select_scatter sgn sign slice slice_scatter split squeeze stack t take transpose tril triu trunc unbind
-    unfold unsqueeze view where zero_ zeros zeros_like __getitem__ bfloat16 bool float long
+    unfold unsqueeze view where zero_ zeros zeros_like __getitem__ bfloat16 bool float half long
     div.no_rounding_mode index_fill reciprocal
     {F}embedding {F}hardtanh {F}max_pool1d {F}max_pool2d {F}relu {F}relu6
 """.split()
@@ -41,7 +41,7 @@ _DEEPEST = 1024
 def takes(name, sample):
     """Whether the docs promise this sample on the device."""
     options = sample.kwargs
-    on_device = (None, torch.float32, torch.bfloat16, torch.bool, torch.int64)
+    on_device = (None, torch.float32, torch.bfloat16, torch.float16, torch.bool, torch.int64)
     return not (
         options.get("dtype") not in on_device
         or options.get("accumulate")
@@ -75,6 +75,8 @@ def check(name, function, operands, results):
         allowed = _allowed(name, function, (args, kwargs), want, largest) + torch.finfo(torch.float32).tiny
         if got.dtype is torch.bfloat16:
             allowed = allowed + 2**-8 * want.abs() + (name in COMPOSED) * 2**-6 * _largest(want)
+        if got.dtype is torch.float16:
+            allowed = allowed + 2**-11 * want.abs() + 2**-25 + (name in COMPOSED) * 2**-9 * _largest(want)
         close = (got == want) | (got.isnan() & want.isnan()) | ((got - want).abs() <= allowed)
         assert close.all(), f"{got[~close][0]:.9g} is not {want[~close][0]:.9g}"
 
@@ -108,7 +110,7 @@ def _floats(tree, change):
 def _wide(kwargs):
     return (
         kwargs | {"dtype": torch.float64}
-        if kwargs.get("dtype") in (torch.float32, torch.bfloat16)
+        if kwargs.get("dtype") in (torch.float32, torch.bfloat16, torch.float16)
         else kwargs
     )
 

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 
 from minimaia_hw.spec.errors import DeviceError
-from minimaia_hw.spec.formats import BF16, F32, I32, Format
+from minimaia_hw.spec.formats import BF16, F16, F32, I32, Format
 
 from ..driver.convert import to_bytes
 from ..graph import values
 from ..runtime import Runtime, Tensor, empty
 
-FLOATS = {torch.float32: F32, torch.bfloat16: BF16}
+FLOATS = {torch.float32: F32, torch.bfloat16: BF16, torch.float16: F16}
 INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 """A device holds all of these as `i32`."""
 

@@ -204,7 +204,7 @@ def _check_types(args: Any, kwargs: Any) -> None:
 
 def _check_type(dtype: torch.dtype) -> None:
     if dtype not in FLOATS and dtype not in INTEGERS:
-        raise _TypeError(f"the device computes in float32 and bfloat16, not in {dtype}")
+        raise _TypeError(f"the device computes in float32, bfloat16 and float16, not in {dtype}")
 
 
 def _gives_floats(op: OpOverload, args: Any, kwargs: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from numpy.typing import NDArray
 
-from minimaia_hw.spec.formats import BF16, F32, FORMATS, I32, Format
+from minimaia_hw.spec.formats import BF16, F16, F32, FORMATS, I32, Format
 
 from ..base.files import FileError
 from ..base.view import Shape, View
@@ -18,7 +18,7 @@ from .safetensors_file import Entry
 VERSION = "2"
 _VERSIONS = ("1", VERSION)
 _VERSION_KEY, _TENSORS_KEY = "minimaia_version", "minimaia_tensors"
-_NATIVE = {F32: "F32", BF16: "BF16", I32: "I32"}
+_NATIVE = {F32: "F32", BF16: "BF16", F16: "F16", I32: "I32"}
 _LOADS_AS = {"BF": BF16, "F": F32, "I": I32, "U": I32, "BOOL": I32}
 """By how the name of another tool's type starts."""
 

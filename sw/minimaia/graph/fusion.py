@@ -1,12 +1,14 @@
 """Rewrites a list of steps so that values which no tensor holds stay out of device memory."""
 
-from minimaia_hw.spec.formats import BF16, F32
+from minimaia_hw.spec.formats import BF16, F16, F32
 
 from .layouts import keep_channels_last
 from .merging import absorbed, inlined
 from .producers import Producers, readers_of
 from .steps import Gather, Map, Product, Step
 from .values import Buffer, Value, through
+
+_NARROW = (BF16, F16)
 
 
 def fuse(steps: list[Step]) -> list[Step]:
@@ -30,13 +32,12 @@ def _needed(steps: list[Step]) -> list[Step]:
 
 
 def _at_casts(steps: list[Step]) -> set[Buffer]:
-    """The BF16 values that are made from another type or turned into one. Storing them rounds them."""
+    """The 16-bit values that are made from another type or turned into one. Storing them rounds them."""
     rounded: set[Buffer] = set()
     for step in steps:
-        narrow = [value.buffer for value in step.inputs if value.buffer.format is BF16]
-        if step.out.buffer.format is not BF16:
-            rounded.update(narrow)
-        elif not narrow:
+        format, narrow = step.out.buffer.format, [x.buffer for x in step.inputs if x.buffer.format in _NARROW]
+        rounded.update(buffer for buffer in narrow if buffer.format is not format)
+        if format in _NARROW and all(buffer.format is not format for buffer in narrow):
             rounded.add(step.out.buffer)
     return rounded
 
@@ -57,7 +58,7 @@ def _without_copies(steps: list[Step]) -> list[Step]:
 
 def _can_read(step: Step, copy: Value, source: Value) -> bool:
     formats = source.buffer.format, copy.buffer.format
-    exact = formats[0] is formats[1] or formats == (BF16, F32)
+    exact = formats[0] is formats[1] or (formats[0] in _NARROW and formats[1] is F32)
     return (
         exact
         and source.strides[-1:] == copy.expand(copy.shape).strides[-1:]

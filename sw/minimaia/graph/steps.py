@@ -16,11 +16,12 @@ from ..kernels.maps.copies import convert, gather
 from ..kernels.maps.elementwise import map_elements
 from ..kernels.maps.rows import map_rows
 from ..kernels.maps.stencil import depthwise, pool
+from ..kernels.operands import streamed
 from ..kernels.product.convolution import convolve
 from ..kernels.product.gemm import gemm
 from ..kernels.product.mlp import Panel, two_layers
 from ..kernels.windows import Windows
-from ..runtime import Runtime, Tensor, decoded
+from ..runtime import Runtime, Tensor, decoded, rounded, run_kernel
 from ..vector import Expr, Kernel
 from ..vector.passes import Plan
 from .images import for_patches, for_planes, with_channels_last
@@ -71,9 +72,7 @@ class Step:
 
     def run(self, out: Tensor, operands: list[Tensor], *, follows: bool) -> None:
         """`follows` is as for `Runtime.run`."""
-        out.runtime.run(
-            self.name, *self._invocation(out, operands), macs=self._useful_macs(), follows=follows
-        )
+        run_kernel(self.name, *self._invocation(out, operands), macs=self._useful_macs(), follows=follows)
 
     @property
     def name(self) -> str:
@@ -154,7 +153,7 @@ class Product(Step):
         return self.inputs[index].as_weights(runtime, self.weights if index == 1 else None)
 
     def epilogue(self) -> Kernel | None:
-        as_summed = self.function is same and self.out.buffer.format is F32
+        as_summed = self.function is same and self.out.buffer.format is not BF16
         return None if as_summed else self.plan().passes[0].kernel
 
     def _writes(self, out: Value) -> bool:
@@ -228,7 +227,7 @@ class Pool(Step):
     largest: bool
 
     def _invocation(self, out: Tensor, operands: list[Tensor]) -> Invocation:
-        image = for_planes(self.name, operands[0], self.windows, operands[0].view.format)
+        image = for_planes(self.name, operands[0], self.windows, streamed(operands[0].view.format))
         return pool, out, image, self.windows, self.largest
 
 
@@ -265,7 +264,8 @@ class Attention(Step):
         return index < 3
 
     def _invocation(self, out: Tensor, operands: list[Tensor]) -> Invocation:
-        return attend, out, *[*operands, None][:4], self.causal, self.scale
+        (q, k, v), mask = operands[:3], [*operands, None][3]
+        return attend, out, q, k, rounded(self.name, v), mask, self.causal, self.scale
 
     def _useful_macs(self) -> int:
         return attention_macs(self.inputs[0].shape, self.inputs[2].shape, causal=self.causal)

@@ -5,7 +5,7 @@ from itertools import product
 from typing import NamedTuple
 
 from minimaia_hw.spec.config import Config
-from minimaia_hw.spec.formats import F32, STREAM_FORMATS, Format
+from minimaia_hw.spec.formats import BF16, F16, F32, STREAM_FORMATS, Format
 
 from ..base.cutting import round_up
 from ..base.reshaping import merge_axes
@@ -67,6 +67,11 @@ def each_matrix(stacks: Sequence[View]) -> Iterator[list[View]]:
 def streamed(format: Format) -> Format:
     """How the vector unit meets a format: DMA converts MX and `f16` on the way."""
     return format if format in STREAM_FORMATS else F32
+
+
+def multiplied(format: Format) -> Format:
+    """How the tensor unit meets a format: DMA rounds `f16` on the way."""
+    return BF16 if format is F16 else format
 
 
 def rows_abut(matrix: View) -> bool:

@@ -4,7 +4,7 @@ from minimaia_hw.spec.errors import ShapeError
 
 from ..base.roofline import attention_macs
 from ..kernels.attention.flash import MAX_DIM, attend
-from ..runtime import Tensor, decoded, empty
+from ..runtime import Tensor, decoded, empty, rounded, run_kernel
 from .checks import check_broadcast, check_floats, check_tensors, float_format
 from .layout import finished, unblocked, zeros
 
@@ -29,9 +29,9 @@ def attention(
     if k.shape[2] == 0:
         return finished("attention", zeros("attention", q, shape, unblocked(stored)), stored)
     result = empty(q.runtime, shape, stored)
-    operands = q, k, decoded("attention", v), None if mask is None else decoded("attention", mask)
+    operands = q, k, rounded("attention", v), None if mask is None else decoded("attention", mask)
     macs = attention_macs(q.shape, v.shape, causal=bool(causal))
-    q.runtime.run("attention", attend, result, *operands, bool(causal), q.shape[3] ** -0.5, macs=macs)
+    run_kernel("attention", attend, result, *operands, bool(causal), q.shape[3] ** -0.5, macs=macs)
     return result
 
 

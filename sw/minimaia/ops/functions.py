@@ -17,7 +17,7 @@ from ..encoding.functions import kind_of, plan_for
 from ..kernels.maps.elementwise import map_elements
 from ..kernels.maps.rows import map_rows
 from ..kernels.operands import Constant
-from ..runtime import Tensor, empty, viewed
+from ..runtime import Tensor, empty, run_kernel, viewed
 from ..vector.assembler import Function
 from ..vector.expression import as_float
 from .checks import broadcast_shapes, check_tensors, float_format
@@ -87,12 +87,12 @@ def evaluate(
         stored = I32 if output.kind == "int" else float_format(name, format)
         results.append(empty(tensors[0].runtime, tuple(sizes), stored))
 
-    outputs, run = tuple(map(along, results)), tensors[0].runtime.run
+    outputs = tuple(map(along, results))
     if plan.by_rows:
-        run(name, map_rows, outputs, plan, broadcast_shapes(name, *shapes), *inputs)
+        run_kernel(name, map_rows, outputs, plan, broadcast_shapes(name, *shapes), *inputs)
     else:
         (step,) = plan.passes
-        run(name, map_elements, outputs, step.kernel, *(inputs[number] for number in step.reads))
+        run_kernel(name, map_elements, outputs, step.kernel, *(inputs[number] for number in step.reads))
     return results
 
 

@@ -11,9 +11,10 @@ from minimaia_hw.spec.formats import BF16, I32, Format
 
 from ..graph.images import CHANNELS_FIRST, CHANNELS_LAST, for_patches, for_planes, has_channels_last
 from ..kernels.maps.stencil import depthwise, pool
+from ..kernels.operands import streamed
 from ..kernels.product.convolution import convolve
 from ..kernels.windows import Window, Windows
-from ..runtime import Tensor, decoded, empty
+from ..runtime import Tensor, decoded, empty, run_kernel
 from .checks import check_floats, check_tensors, float_format, is_whole, result_format
 from .layout import as_matrix, finished, unblocked
 from .products import epilogue
@@ -54,7 +55,7 @@ def conv2d(
         image, each = for_planes(name, x, windows, BF16), w.shape[0] // groups
         for own in (slice(first, None, each) for first in range(each)):
             addend = biases[0][own, None] if biases else None
-            x.runtime.run(name, depthwise, result[:, own], image, w[own, 0], windows, addend)
+            run_kernel(name, depthwise, result[:, own], image, w[own, 0], windows, addend)
     else:
         out = result.permute(CHANNELS_LAST).reshape(x.shape[0], down.places * across.places, w.shape[0])
         factors = for_patches(name, x), as_matrix(name, w.permute(CHANNELS_LAST), 1, BF16)
@@ -78,14 +79,14 @@ def max_pool2d(
     if any(2 * window.padding > window.size for window in windows):
         raise ShapeError(f"{name} pads by at most half of the kernel {kernel_size}, not by {padding}")
 
-    exact = BF16 if x.view.format.is_mx else x.view.format
+    exact = BF16 if x.view.format.is_mx else streamed(x.view.format)
     result = _result(x, x.shape[1], windows, I32 if exact is I32 else unblocked(stored))
     x = for_planes(name, x, windows, exact)
     if down.size * across.size > _MOST_TAPS:
         first = down, Window(1, 1, 0, 1, x.shape[3])
         x.runtime.run(name, pool, lines := _result(x, x.shape[1], first, exact), x, first, True)
         x, windows = lines, (Window(1, 1, 0, 1, down.places), across)
-    x.runtime.run(name, pool, result, x, windows, True)
+    run_kernel(name, pool, result, x, windows, True)
     return finished(name, result, stored)
 
 

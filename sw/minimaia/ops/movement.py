@@ -8,7 +8,7 @@ from minimaia_hw.spec.formats import I32
 
 from ..base.view import parse_format
 from ..kernels.maps.copies import convert_each, gather
-from ..runtime import Tensor, copied, empty
+from ..runtime import Tensor, copied, empty, run_kernel
 from .checks import check_tensors, parse_axis, result_format
 from .layout import as_matrix, finished, swapped, unblocked
 
@@ -46,7 +46,7 @@ def concatenate(tensors: Sequence[Tensor], axis: int = 0, *, format: str | None 
     shape = (*first[:axis], total, *first[axis + 1 :])
     result = empty(tensors[0].runtime, shape, unblocked(stored) if cuts_blocks else stored)
     parts = tuple(result[(*[slice(None)] * axis, slice(*edges))] for edges in pairwise([*starts, total]))
-    result.runtime.run("concatenate", convert_each, parts, *tensors)
+    run_kernel("concatenate", convert_each, parts, *tensors)
     return finished("concatenate", result, stored)
 
 

@@ -11,7 +11,7 @@ from ..base.view import Shape, View
 from ..encoding.functions import kernel_for
 from ..kernels.product.gemm import gemm
 from ..kernels.product.mlp import choose_panel, two_layers
-from ..runtime import Tensor, copied, empty, temporary
+from ..runtime import Tensor, copied, empty, run_kernel, temporary
 from ..vector import Expr, Kernel
 from .checks import broadcast_shapes, check_broadcast, check_floats, check_tensors, float_format
 from .layout import as_matrix, finished, swapped, unblocked
@@ -73,12 +73,12 @@ def mlp(
     _check_activation(activation)
 
     # The second layer would round f32 to BF16.
-    runtime, between, count = x.runtime, between if between.is_mx else BF16, prod(x.shape[:-1])
+    runtime, between, count = x.runtime, BF16 if between is F32 else between, prod(x.shape[:-1])
     result = empty(runtime, (*x.shape[:-1], w2.shape[0]), stored)
     if panel := choose_panel(runtime.machine(), count, x.view, w1.view, between):
         first = w1, kernel_for(_activation(activation), [F32]), ()
         second = w2, epilogue(None, None, stored), ()
-        runtime.run(
+        run_kernel(
             "mlp", two_layers, as_matrix("mlp", result, -1), as_matrix("mlp", x, -1), first, second, panel
         )
         return result
@@ -101,7 +101,7 @@ def matmul(a: Tensor, b: Tensor, *, format: str = "f32") -> Tensor:
     out, w = (result[..., None], b) if len(b.shape) == 1 else (result, swapped("matmul", b))
     if len(a.shape) == 1:
         out = out[..., None, :]
-    a.runtime.run("matmul", gemm, out, _matrix(a), _matrix(w), epilogue(None, None, written))
+    run_kernel("matmul", gemm, out, _matrix(a), _matrix(w), epilogue(None, None, written))
     return finished("matmul", result, stored)
 
 
@@ -119,7 +119,7 @@ def _layer(
         # The product's blocks respect only the result's MX blocks, and could cut those of the bias.
         bias = copied(name, bias, F32)
     finish = epilogue(None if bias is None else bias.view, activation, stored)
-    x.runtime.run(name, gemm, _matrix(result), _matrix(x), w, finish, *([] if bias is None else [bias]))
+    run_kernel(name, gemm, _matrix(result), _matrix(x), w, finish, *([] if bias is None else [bias]))
     return result
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from minimaia_hw.spec.errors import DeviceError
-from minimaia_hw.spec.formats import BF16, F32, I32
+from minimaia_hw.spec.formats import BF16, F32, I32, STREAM_FORMATS
 
 from ..driver.convert import from_bytes
 from ..kernels.verify.blocks import WIDTH, Block, Blocks
@@ -69,7 +69,7 @@ class VerifiedProduct:
         (cols, depth), parts, out = blocks.w.shape, 2 * len(blocks.bands), blocks.out
         flags = new((1, len(blocks.all)), I32)
         runtime.upload(flags.storage, bytes(flags.nbytes))
-        quantised = new(out.shape, out.format) if out.format.is_mx else None
+        quantised = None if out.format in STREAM_FORMATS else new(out.shape, out.format)
         repeats = new((len(suspects), min(blocks.height, out.shape[0]), min(WIDTH, cols)), F32)
         records = (
             self._out,

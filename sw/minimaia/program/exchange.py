@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from minimaia_hw.spec.commands import STREAMS, Engine
 from minimaia_hw.spec.errors import ShapeError
-from minimaia_hw.spec.formats import I32
+from minimaia_hw.spec.formats import I32, STREAM_FORMATS
 
 from ..base.cutting import round_up
 from ..base.view import Shape, View, parse_format
@@ -135,7 +135,7 @@ def _vector_copy(target: Buffer, source: Buffer) -> Sum | None:
     tile, views = source.owner, [_as_words(target.view), _as_words(source.view)]
     if not isinstance(tile, Tile) or target.format != source.format:
         return None
-    if any(view.format.is_mx or not view.has_dense_rows for view in views):
+    if any(view.format not in STREAM_FORMATS or not view.has_dense_rows for view in views):
         return None
     there, here = (Buffer(tile, view) for view in views)
     return Sum(tile, there, [here])

@@ -103,7 +103,9 @@ class Node:
         """Set every element of `buffer`, on `dma_in`."""
         view, number = self._sram(buffer), real_array(value)
         if view.format.is_mx or number.ndim:
-            raise ShapeError(f"fill puts one number in f32, bf16 or i32, not {value!r} in {view.format.name}")
+            raise ShapeError(
+                f"fill puts one number in f32, bf16, f16 or i32, not {value!r} in {view.format.name}"
+            )
         pattern = int.from_bytes((to_bytes(number, view.format) * 2)[:4], "little")
         self.commands.add([dma.fill(view, pattern)], Engine.DMA_IN, self.commands.links(wait, signal))
 

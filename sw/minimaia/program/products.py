@@ -4,7 +4,7 @@ from itertools import product
 
 from minimaia_hw.spec.config import ACCUMULATOR_ROWS, Config
 from minimaia_hw.spec.errors import OutOfMemoryError, ShapeError
-from minimaia_hw.spec.formats import F32, I32
+from minimaia_hw.spec.formats import F16, F32, I32
 
 from ..base.allocator import Allocator
 from ..base.view import View, share_bytes
@@ -77,6 +77,8 @@ def _check(c: View, a: View, b: View) -> None:
         raise ShapeError(f"matmul writes f32, not {c.format.name}: cast the result with the vector unit")
     if I32 in (a.format, b.format):
         raise ShapeError("matmul does not take i32 operands")
+    if F16 in (a.format, b.format):
+        raise ShapeError("matmul does not take f16 operands: load them into bf16 buffers")
     if not all(view.has_dense_rows for view in (c, a, b)):
         raise ShapeError("matmul needs the elements of each row to be contiguous")
     if share_bytes(c, a) or share_bytes(c, b):

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from minimaia_hw.spec.errors import ShapeError
-from minimaia_hw.spec.formats import I32
+from minimaia_hw.spec.formats import I32, STREAM_FORMATS
 from minimaia_hw.spec.isa import Source
 
 from ..base.view import View, share_bytes
@@ -23,7 +23,7 @@ def calls(
     if len(outputs) != len(plan.outputs):
         raise ShapeError(f"the function gives {len(plan.outputs)} results, for {len(outputs)} buffers")
     for view in (*outputs, *inputs):
-        if view.format.is_mx:
+        if view.format not in STREAM_FORMATS:
             raise ShapeError(f"the vector unit takes f32, bf16 and i32, not {view.format.name}")
         if not view.has_dense_rows:
             raise ShapeError("the vector unit needs the elements of each row to be contiguous")

@@ -1,6 +1,17 @@
 """Tensors, and the runtime that compiles kernels for them and queues the result. Internal."""
 
 from .runtime import Launch, Runtime
-from .tensor import Tensor, copied, decoded, empty, temporary, viewed
+from .tensor import Tensor, copied, decoded, empty, rounded, run_kernel, temporary, viewed
 
-__all__ = ["Launch", "Runtime", "Tensor", "copied", "decoded", "empty", "temporary", "viewed"]
+__all__ = [
+    "Launch",
+    "Runtime",
+    "Tensor",
+    "copied",
+    "decoded",
+    "empty",
+    "rounded",
+    "run_kernel",
+    "temporary",
+    "viewed",
+]

@@ -1,13 +1,13 @@
 """Arrays in device memory."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from minimaia_hw.spec.errors import ShapeError
-from minimaia_hw.spec.formats import BF16, Format
+from minimaia_hw.spec.formats import BF16, F16, Format
 
 from ..base.reshaping import parse_axes, parse_new_shape, reshaped
 from ..base.spaces import L2
@@ -15,6 +15,8 @@ from ..base.view import Shape, View, subscript
 from ..driver.convert import from_bytes
 from ..driver.memory import Storage
 from ..kernels.maps.copies import convert
+from ..kernels.operands import distinct
+from ..tile import TileProgram
 from .runtime import Runtime
 
 
@@ -91,13 +93,55 @@ def temporary(runtime: Runtime, shape: Shape, format: Format) -> Tensor:
 def copied(name: str, x: Tensor, format: Format, *, is_temporary: bool = False) -> Tensor:
     """A contiguous copy. Errors and profiles call it `name`."""
     result = (temporary if is_temporary else empty)(x.runtime, x.shape, format)
-    x.runtime.run(name, convert, result, x)
+    run_kernel(name, convert, result, x)
     return result
 
 
 def decoded(name: str, x: Tensor) -> Tensor:
     """`x` with no MX blocks to tie its last axis down."""
     return copied(name, x, BF16) if x.view.format.is_mx else x
+
+
+def rounded(name: str, x: Tensor) -> Tensor:
+    """A factor that a kernel will transpose: in BF16, if DMA would otherwise have to convert it too."""
+    return copied(name, x, BF16) if x.view.format is F16 else decoded(name, x)
+
+
+def run_kernel(
+    name: str, kernel: Callable[..., TileProgram], results: Any, *operands: Any, **options: Any
+) -> None:
+    """`Runtime.run`, but a transposed `f16` tensor goes by way of a contiguous copy.
+
+    DMA either converts or transposes. Asked for both, it would move one element at a time.
+    """
+    runtime: Runtime = (results[0] if type(results) is tuple else results).runtime
+    afterwards = []
+
+    def straight(x: Any, is_result: bool = False) -> Any:
+        if type(x) is tuple:
+            return tuple(straight(part, is_result) for part in x)
+        if not isinstance(x, Tensor) or not _is_transposed_f16(x.view):
+            return x
+        own = viewed(x, distinct(x.view))
+        copy = temporary(runtime, own.shape, F16)
+        if is_result:
+            afterwards.append((own, copy))
+        else:
+            runtime.run(name, convert, copy, own)
+        return viewed(copy, copy.view.broadcast(x.shape))
+
+    if kernel is not convert or results.format != operands[0].format:
+        results, operands = straight(results, is_result=True), straight(operands)
+    runtime.run(name, kernel, results, *operands, **options)
+    for result, copy in afterwards:
+        runtime.run(name, convert, result, copy)
+
+
+def _is_transposed_f16(view: View) -> bool:
+    axes = zip(view.shape, view.strides, strict=True)
+    return (
+        view.format is F16 and any(n > 1 and step == F16.block_bytes for n, step in axes) and view.is_turned
+    )
 
 
 def viewed(x: Tensor, view: View) -> Tensor:

@@ -66,23 +66,23 @@ def _apply(function: Function, out: Value, *operands: Operand) -> None:
 
 def _compare(function: Function, out: Value, a: Operand, b: Operand) -> None:
     """PyTorch first rounds both to their common type."""
-    if _narrows(a, b) and not isinstance(b, Value):
-        elementwise(out, function, a, torch.tensor(b, dtype=torch.bfloat16, device="cpu").item())
-    elif _narrows(a, b):
-        elementwise(out, lambda a, b: function(a, _to_bf16(b)), a, b)
-    elif _narrows(b, a):
-        elementwise(out, lambda a, b: function(_to_bf16(a), b), a, b)
+    if (dtype := _narrows(a, b)) and not isinstance(b, Value):
+        elementwise(out, function, a, torch.tensor(b, dtype=dtype, device="cpu").item())
+    elif dtype:
+        elementwise(out, lambda a, b: function(a, _ROUNDINGS[dtype](b)), a, b)
+    elif dtype := _narrows(b, a):
+        elementwise(out, lambda a, b: function(_ROUNDINGS[dtype](a), b), a, b)
     else:
         elementwise(out, function, a, b)
 
 
-def _narrows(x: Operand, other: Operand) -> bool:
-    """Whether `x` makes BF16 the common type, which `other` is not."""
-    if not isinstance(x, Value) or x.dtype is not torch.bfloat16:
-        return False
+def _narrows(x: Operand, other: Operand) -> torch.dtype | None:
+    """The 16-bit type of `x`, if that is the common type and `other` does not have it."""
+    if not isinstance(x, Value) or x.dtype not in _ROUNDINGS:
+        return None
     if not isinstance(other, Value) or not other.dtype.is_floating_point:
-        return True
-    return other.dtype is not torch.bfloat16 and other.rank == 0 < x.rank
+        return x.dtype
+    return x.dtype if other.dtype is not x.dtype and other.rank == 0 < x.rank else None
 
 
 def _to_bf16(x: Expr) -> Expr:
@@ -90,6 +90,16 @@ def _to_bf16(x: Expr) -> Expr:
     bits = v.to_bits(x)
     return v.where(x == x, v.from_bits(bits + (bits >> 16 & 1) + 0x7FFF & -0x1_0000), x)
 
+
+def _to_f16(x: Expr) -> Expr:
+    """Likewise, but a zero may lose its sign."""
+    binade = v.minimum(v.maximum(v.from_bits(v.to_bits(x) & 0x7F80_0000), 2.0**-14), 2.0**15)
+    # The last bit of this sum weighs as much as that of binary16.
+    nearest = v.fma(binade, -1.5 * 2**13, v.fma(binade, 1.5 * 2**13, x))
+    return v.where(abs(nearest) < 2.0**16, nearest, x * math.inf)
+
+
+_ROUNDINGS = {torch.bfloat16: _to_bf16, torch.float16: _to_f16}
 
 for _names, _function in _FUNCTIONS.items():
     lowers(_names)(partial(_apply, _function))

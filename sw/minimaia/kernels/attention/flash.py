@@ -13,7 +13,7 @@ from ...base.cutting import ceil_div
 from ...base.view import View, subscript
 from ...encoding.tensor import largest_block
 from ...tile import Machine, Task, TileProgram
-from ..operands import footprint, streamed
+from ..operands import footprint, multiplied, streamed
 from ..product.k_loop import multiply, stream
 from .softmax_steps import LOWEST, Programs, programs
 
@@ -94,7 +94,8 @@ def _tasks(task: Task, block: _Block, steps: Programs, causal: bool) -> Iterator
     """While the vector unit weighs one step of keys, the tensor unit scores the next and sums the last."""
     (heads, length, depth), width = block.q.shape, block.v.shape[1]
     rows, slab_bytes = heads * length, task.config.sram_bytes // _SLAB_SHARE
-    queries, sums = task.buffer((rows, depth), block.q.format), task.buffer((rows, width + 1), F32)
+    queries = task.buffer((rows, depth), multiplied(block.q.format))
+    sums = task.buffer((rows, width + 1), F32)
     top, ones = task.constant(LOWEST, F32), task.constant(_BF16_ONES, BF16, (1, KEYS))
     task.load(_stacked(queries, heads), block.q)
 
@@ -134,7 +135,7 @@ def _rank(
     (heads, length, _), masks = block.q.shape, []
     if block.mask is not None:
         source = subscript(block.mask, (..., slice(key, key + scores.shape[1])))
-        masks.append(task.buffer(scores.shape, source.format))
+        masks.append(task.buffer(scores.shape, streamed(source.format)))
         task.load(_stacked(masks[0], heads), source)
 
     results = [task.buffer((heads * length, 1), F32, packed=True) for _ in range(2)]

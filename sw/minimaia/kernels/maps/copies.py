@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import product
 
-from minimaia_hw.spec.formats import I32
+from minimaia_hw.spec.formats import I32, STREAM_FORMATS
 
 from ... import vector
 from ...base.cutting import ceil_div, round_up
@@ -17,7 +17,7 @@ from .elementwise import SMALLEST_SHARE, block_elements, blocks, map_elements
 def convert(machine: Machine, target: View, source: View) -> TileProgram:
     """Copy elements of any format into any other. Floats go toward zero into `i32`."""
     formats = source.format, target.format
-    if formats[0] is not formats[1] and (I32 in formats or not any(format.is_mx for format in formats)):
+    if formats[0] is not formats[1] and (I32 in formats or all(x in STREAM_FORMATS for x in formats)):
         kernel = kernel_for(vector.to_int if target.format is I32 else vector.to_float, [source.format])
         return map_elements(machine, [target], kernel, source)
     return TileProgram(_copy(Task(machine), *pair) for pair in blocks(machine, [target, source]))
@@ -57,7 +57,7 @@ def fill(machine: Machine, target: View, pattern: int) -> TileProgram:
 
 def _copy(task: Task, target: View, source: View, indices: View | None = None) -> Task:
     """Load and store one block, in a format that DMA can convert from the source's and into the target's."""
-    format = source.format if target.format.is_mx else target.format
+    format = target.format if target.format in STREAM_FORMATS else source.format
     if source.format is not target.format:
         format = streamed(format)
     task.load(buffer := task.buffer(target.shape, format, packed=True), source, indices)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 
 from minimaia_hw.spec.config import VECTOR_WIDTH
-from minimaia_hw.spec.formats import F32
+from minimaia_hw.spec.formats import F32, STREAM_FORMATS
 
 from ...base.cutting import even, round_up
 from ...base.view import Shape, View
@@ -69,7 +69,10 @@ def map_rows(
 
 def _is_short(matrices: list[View]) -> bool:
     height, width = matrices[0].shape
-    return 1 < width <= LONGEST and height >= FEWEST_ROWS and not any(x.format.is_mx for x in matrices)
+    # DMA cannot convert what it transposes.
+    return (
+        1 < width <= LONGEST and height >= FEWEST_ROWS and all(x.format in STREAM_FORMATS for x in matrices)
+    )
 
 
 def _task(task: Task, plan: Plan, operands: Mapping[int, View | Constant], shape: Shape, cols: int) -> Task:

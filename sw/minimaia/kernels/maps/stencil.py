@@ -18,7 +18,7 @@ from ...base.cutting import ceil_div, even
 from ...base.view import Shape, View, subscript
 from ...tile import Machine, Task, TileProgram
 from ...vector import Expr, Kernel
-from ..operands import BLOCK_ELEMENTS, fetch, footprint
+from ..operands import BLOCK_ELEMENTS, fetch, footprint, streamed
 from ..windows import Window, Windows, inside
 
 _SRAM_SHARE = 4
@@ -50,7 +50,8 @@ def pool(machine: Machine, out: View, image: View, windows: Windows, largest: bo
             yield _pooling(largest, image.format is I32, len(inputs)), inputs
             left, started = left[len(inputs) - started :], True
 
-    formats, padding = (image.format, image.format if largest else F32), _LOWEST[image.format] * largest
+    planes = streamed(image.format)
+    formats, padding = (planes, planes if largest else F32), _LOWEST[planes] * largest
     return TileProgram(_tasks(machine, out, image, windows, formats, padding, commands))
 
 
@@ -148,7 +149,7 @@ def _tasks(
         # What lies between the end of one line and the start of the next is computed too, and dropped.
         shape = len(channels), (len(ys) - 1) * pitch + len(xs)
         sums = task.buffer(shape, formats[1])
-        result = sums if out.format is sums.format else task.buffer(shape, out.format)
+        result = sums if streamed(out.format) is sums.format else task.buffer(shape, streamed(out.format))
         for rs, ss in product(tap_rows, tap_cols):
             source = subscript(image, (item, own))
             streams = _load(task, source, windows, (ys, xs), (rs, ss), pitch, formats[0], padding)

@@ -9,7 +9,7 @@ from ...base.cutting import even
 from ...base.view import View
 from ...encoding.tensor import accumulator_rows, largest_block
 from ...tile import Task
-from ..operands import COLUMN_STEP, footprint
+from ..operands import COLUMN_STEP, footprint, multiplied
 from .patches import Patches
 
 Factor = View | Patches
@@ -78,7 +78,7 @@ def slabs(
         if isinstance(part, Patches):
             yield part.load(task, task.buffer(part.shape, BF16, packed=packed, of=part, resident=resident))
         else:
-            yield task.fetch(part, part.format, packed=packed, resident=resident, again=again)
+            yield task.fetch(part, multiplied(part.format), packed=packed, resident=resident, again=again)
 
 
 def stream(task: Task, sums: Sequence[View], xs: Sequence[View], w: View, slab_bytes: int) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from minimaia_hw.spec.commands import MAX_BLOCK
 from minimaia_hw.spec.config import ACCUMULATOR_ROWS
-from minimaia_hw.spec.formats import F32, Format
+from minimaia_hw.spec.formats import F16, F32, Format
 
 from ...base.cutting import ceil_div, even, round_up
 from ...base.spaces import SRAM
@@ -19,7 +19,7 @@ from ...encoding.tensor import accumulator_rows, largest_block
 from ...tile import Machine, Task, TileProgram
 from ...vector import Kernel
 from ..cost import CostModel
-from ..operands import COLUMN_STEP, fetch, footprint
+from ..operands import COLUMN_STEP, fetch, footprint, multiplied
 from .gemm import finish
 from .k_loop import stream
 
@@ -98,7 +98,9 @@ def choose_panel(machine: Machine, rows: int, x: View, w: View, exchange: Format
     # Only DMA quantises to MX, and a lone tile's DMA writes only device memory.
     if 0 in (x.size, w.size) or (exchange.is_mx and not machine.config.is_cluster):
         return None
-    shapes, cost = (x.shape[-1], x.format, w.shape[0], exchange), CostModel(machine)
+    if exchange is F16:  # It takes two transfers to round to that and then to BF16.
+        return None
+    shapes, cost = (x.shape[-1], multiplied(x.format), w.shape[0], exchange), CostModel(machine)
     for tallest in range(min(rows, ACCUMULATOR_ROWS), 0, -1):
         if tallest < rows and not cost.hides(tallest, w.format):
             break

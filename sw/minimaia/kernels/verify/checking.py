@@ -13,7 +13,7 @@ from ...base.view import View
 from ...encoding.tensor import largest_block
 from ...tile import Machine, Task
 from ...vector import Kernel
-from ..operands import buffer_like, distinct, rows_abut
+from ..operands import buffer_like, distinct, multiplied, rows_abut
 from ..product.k_loop import multiply
 from ..product.tiling import MX_BLOCK
 from . import checksums
@@ -35,7 +35,7 @@ class Records(NamedTuple):
     expected: View
     """[2 * bands, N]: those times the transpose of w."""
     quantised: View | None
-    """A second copy of an MX result, since only a store can quantise."""
+    """A second copy of an MX or `f16` result, since only a store can convert to those."""
     repeats: View
     """[suspects, rows, columns]: room to compute each suspect block a second time."""
     flags: View
@@ -135,7 +135,7 @@ class Checker:
         def slabs(task: Task, factor: View, start: int, count: int) -> Iterator[View]:
             for at in range(0, self._depth, step):
                 source = factor.block(start, count, at, step)
-                task.load(buffer := task.buffer(source.shape, source.format, packed=True), source)
+                task.load(buffer := task.buffer(source.shape, multiplied(source.format), packed=True), source)
                 yield buffer
 
         for col, row in product(range(0, w.shape[0], rows), range(0, x.shape[0], cols)):
