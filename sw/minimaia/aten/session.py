@@ -19,6 +19,7 @@ from ..graph.feed_forward import with_feed_forwards
 from ..graph.fusion import fuse
 from ..graph.steps import Gather, Step
 from ..graph.values import Value
+from ..kernels.product.parts import check_precision
 from ..runtime import Runtime
 from .buffers import Buffer, lost
 from .layers import current_layer
@@ -38,8 +39,16 @@ class UnsupportedError(Exception):
 class Session:
     """What a `use` block chose. PyTorch runs a backward pass on a thread of its own, which shares it."""
 
-    def __init__(self, device: Device | None = None, weights: Weights = None, strict: bool = False) -> None:
+    def __init__(
+        self,
+        device: Device | None = None,
+        weights: Weights = None,
+        strict: bool = False,
+        precision: str = "default",
+    ) -> None:
+        check_precision(precision)
         self.chosen_device, self.formats, self.strict = device, Formats(weights), strict
+        self.precision = precision
         self.thread: threading.Thread | None = None
         """The one that opened the block."""
         self.ledger: Ledger | None = None

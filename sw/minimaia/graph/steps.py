@@ -137,6 +137,8 @@ class Product(Step):
     """What w is converted to, if it is a parameter."""
     function: Function = same
     depth: int = 1
+    macs: int | None = None
+    """The useful ones, if its factors have been split."""
 
     def rounds(self, index: int) -> bool:
         return index < 2
@@ -155,6 +157,9 @@ class Product(Step):
     def epilogue(self) -> Kernel | None:
         as_summed = self.function is same and self.out.buffer.format is not BF16
         return None if as_summed else self.plan().passes[0].kernel
+
+    def _useful_macs(self) -> int | None:
+        return self.macs
 
     def _writes(self, out: Value) -> bool:
         return out.has_dense_rows

@@ -11,6 +11,7 @@ from ..base.view import Shape, View
 from ..encoding.functions import kernel_for
 from ..kernels.product.gemm import gemm
 from ..kernels.product.mlp import choose_panel, two_layers
+from ..kernels.product.parts import Parts, check_precision, parts_for, split
 from ..runtime import Tensor, copied, empty, run_kernel, temporary
 from ..vector import Expr, Kernel
 from .checks import broadcast_shapes, check_broadcast, check_floats, check_tensors, float_format
@@ -33,10 +34,12 @@ def linear(
     activation: str | None = None,
     format: str = "f32",
     verify: bool = False,
+    precision: str = "default",
 ) -> Tensor:
     """activation(x[..., K] times the transpose of w[N, K], plus bias). The bias broadcasts to the result.
 
     With `verify`, the device checks the result and recomputes the blocks that fail, and the call waits.
+    With `precision="high"`, `f32` and `f16` factors keep about 16 bits, for up to three times the products.
     """
     check_tensors("linear", [x, w] if bias is None else [x, w, bias])
     _check_factors("linear", x, w)
@@ -45,12 +48,14 @@ def linear(
         raise ShapeError(f"linear takes x[..., K] and w[N, K], not {x.shape} and {w.shape}")
     _check_activation(activation)
     check_broadcast("linear", "bias", bias, (*x.shape[:-1], w.shape[0]))
+    check_precision(precision)
     result = empty(x.runtime, (*x.shape[:-1], w.shape[0]), stored)
+    x, w, macs = _factors("linear", precision, result, x, w)
     if verify and result.view.size:
         finish = epilogue(None if bias is None else bias.view, activation, stored)
-        VerifiedProduct(result, x, w, bias, finish).compute()
+        VerifiedProduct(result, x, w, bias, finish).compute(macs)
         return result
-    return _layer("linear", result, x, w, bias, activation)
+    return _layer("linear", result, x, w, bias, activation, macs)
 
 
 def mlp(
@@ -86,12 +91,16 @@ def mlp(
     return _layer("mlp", result, hidden, w2, None, None)
 
 
-def matmul(a: Tensor, b: Tensor, *, format: str = "f32") -> Tensor:
-    """numpy's `a @ b`: leading axes broadcast, and a vector stands for one row or one column."""
+def matmul(a: Tensor, b: Tensor, *, format: str = "f32", precision: str = "default") -> Tensor:
+    """numpy's `a @ b`: leading axes broadcast, and a vector stands for one row or one column.
+
+    `precision` is as for `linear`.
+    """
     check_tensors("matmul", [a, b])
     _check_factors("matmul", a, b)
     stored = float_format("matmul", format)
     shape = product_shape(a.shape, b.shape)
+    check_precision(precision)
     if stored.is_mx and not shape:
         raise ShapeError(f"matmul leaves no axis for the blocks of {stored.name} to run along")
 
@@ -101,7 +110,8 @@ def matmul(a: Tensor, b: Tensor, *, format: str = "f32") -> Tensor:
     out, w = (result[..., None], b) if len(b.shape) == 1 else (result, swapped("matmul", b))
     if len(a.shape) == 1:
         out = out[..., None, :]
-    run_kernel("matmul", gemm, out, _matrix(a), _matrix(w), epilogue(None, None, written))
+    a, w, macs = _factors("matmul", precision, result, a, w)
+    run_kernel("matmul", gemm, out, _matrix(a), _matrix(w), epilogue(None, None, written), macs=macs)
     return finished("matmul", result, stored)
 
 
@@ -111,15 +121,39 @@ def product_shape(a: Shape, b: Shape) -> Shape:
     return broadcast_shapes("matmul's batch", a[:-2], b[:-2]) + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
 
 
+def _factors(
+    name: str, precision: str, result: Tensor, x: Tensor, w: Tensor
+) -> tuple[Tensor, Tensor, int | None]:
+    """What to multiply for this precision, and the useful MACs if that takes more."""
+    parts = parts_for(precision, x.view.format, w.view.format)
+    if parts is None or not (macs := result.view.size * x.shape[-1]):
+        return x, w, None
+    return _split(name, x, parts[0]), _split(name, w, parts[1]), macs
+
+
+def _split(name: str, x: Tensor, parts: Parts) -> Tensor:
+    result = empty(x.runtime, (*x.shape[:-1], len(parts) * x.shape[-1]), BF16)
+    run_kernel(name, split, result, x, parts)
+    return result
+
+
 def _layer(
-    name: str, result: Tensor, x: Tensor, w: Tensor, bias: Tensor | None, activation: str | None
+    name: str,
+    result: Tensor,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    activation: str | None,
+    macs: int | None = None,
 ) -> Tensor:
     stored = result.view.format
     if bias is not None and bias.view.format.block > stored.block:
         # The product's blocks respect only the result's MX blocks, and could cut those of the bias.
         bias = copied(name, bias, F32)
     finish = epilogue(None if bias is None else bias.view, activation, stored)
-    run_kernel(name, gemm, _matrix(result), _matrix(x), w, finish, *([] if bias is None else [bias]))
+    run_kernel(
+        name, gemm, _matrix(result), _matrix(x), w, finish, *([] if bias is None else [bias]), macs=macs
+    )
     return result
 
 

@@ -33,9 +33,9 @@ class VerifiedProduct:
         views = self._out.view, self._sums.view, self._x.view, w.view, None if bias is None else bias.view
         self._blocks = Blocks(result.runtime.config, *views)
 
-    def compute(self) -> None:
+    def compute(self, macs: int | None = None) -> None:
         """Return once every block has passed in the same round: a stray store can spoil any of them."""
-        blocks, macs = self._blocks, self._out.view.size * self._w.shape[1]
+        blocks, macs = self._blocks, macs or self._out.view.size * self._w.shape[1]
         (records, settings), addend = self._round(()), self._addend(self._bias)
         if self._runtime.config.is_cluster:
             self._run(gemm_keeping_sums, records[:2], self._x, self._w, addend, self._epilogue, macs=macs)

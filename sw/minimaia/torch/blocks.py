@@ -17,18 +17,21 @@ from ..device.profiler.recorder import Tracer
 
 
 @contextmanager
-def use(device: Device | None = None, *, weights: Weights = None, strict: bool = False) -> Iterator[None]:
+def use(
+    device: Device | None = None, *, weights: Weights = None, strict: bool = False, precision: str = "default"
+) -> Iterator[None]:
     """Run compiled graphs, and operators on "minimaia" tensors, on `device`.
 
     `weights` is the format of the parameters of products and embeddings, or maps patterns of layers' names to
     formats. With `strict`, floating-point arithmetic on the host is an error, not a warning.
+    `precision` is as for `minimaia.ops.linear`, and covers convolutions and attention too.
     """
     if device is not None and not isinstance(device, Device):
         raise ConfigError(f"use takes an mm.Device, not {device!r}")
     with LOCK:
         outer = current()
         outer.flush()
-        session = Session(device or outer.chosen_device, weights, strict)
+        session = Session(device or outer.chosen_device, weights, strict, precision)
         if session.chosen_device is outer.chosen_device:
             session.ledger = outer.ledger
         session.thread = threading.current_thread()

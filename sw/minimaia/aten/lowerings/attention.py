@@ -7,6 +7,7 @@ import torch
 
 from ...graph.steps import Attention
 from ...kernels.attention.flash import MAX_DIM
+from ...kernels.product.parts import parts_for
 from ..host import contents
 from ..session import UnsupportedError, current
 from ..values import Value
@@ -31,6 +32,8 @@ def attention(
     ranks, mask = (q.rank, k.rank, values.rank), attn_mask
     if min(ranks) < 2 or (rank := max(ranks)) > 4 or not q.dtype == k.dtype == values.dtype or dropout_p:
         raise UnsupportedError(_REFUSAL)
+    if parts_for(current().precision, q.buffer.format, k.buffer.format):
+        raise UnsupportedError("the attention kernel rounds its factors to BF16")
     q, k, values = (x.expand((1,) * (4 - x.rank) + x.shape) for x in (q, k, values))
     batch = max(x.shape[0] for x in (q, k, values))
     q, k, values = (x.expand((batch, *x.shape[1:])) if x.shape[0] == 1 else x for x in (q, k, values))

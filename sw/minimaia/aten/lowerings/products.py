@@ -1,9 +1,13 @@
 """Matrix products. Fusion moves a bias, and what follows it, into the product."""
 
+import torch
+
 from minimaia_hw.spec.formats import BF16, Format
 
 from ... import vector as v
+from ...graph.splitting import Split
 from ...graph.steps import Product
+from ...kernels.product.parts import Parts, parts_for
 from ..session import current
 from ..values import Value
 from .building import elementwise, fill, lowers
@@ -15,6 +19,21 @@ def weight_format(w: Value, default: Format | None = BF16) -> Format | None:
     return session.formats.of(session.layer) or default if w.buffer.is_parameter else None
 
 
+def parts_of_factors(x: Value, w: Value) -> tuple[Parts, Parts] | None:
+    """As the precision in force asks."""
+    return parts_for(current().precision, x.buffer.format, weight_format(w, None) or w.buffer.format)
+
+
+def in_parts(x: Value, parts: Parts, weights: Format | None = None, row_axes: int = 1) -> Value:
+    """The parts of each row side by side. A row that is only repeated is split once."""
+    shape = (*x.shape[:-1], len(parts) * x.shape[-1])
+    for axis in range(x.rank - row_axes):
+        x = x if x.strides[axis] else x.narrow(axis, 0, min(1, x.shape[axis]))
+    out = Value.new((*x.shape[:-1], shape[-1]), torch.bfloat16)
+    current().queue(Split(out, [x], parts, weights, row_axes))
+    return out.expand(shape)
+
+
 @lowers("mm bmm")
 def matmul(out: Value, a: Value, b: Value) -> Value:
     if a.dtype != b.dtype:
@@ -24,7 +43,11 @@ def matmul(out: Value, a: Value, b: Value) -> Value:
     w = b.swap()
     if w.rank == 3 and w.strides[0] == 0:
         w = w.select(0, 0)
-    current().queue(Product(out, [a, w], weight_format(w)))
+    if parts := parts_of_factors(a, w):
+        factors = [in_parts(a, parts[0]), in_parts(w, parts[1], weight_format(w, None))]
+        current().queue(Product(out, [*factors], macs=out.size * a.shape[-1]))
+    else:
+        current().queue(Product(out, [a, w], weight_format(w)))
     return out
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ... import vector as v
-from ...graph.images import CHANNELS_LAST
+from ...graph.images import CHANNELS_FIRST, CHANNELS_LAST
 from ...graph.steps import Convolution, Depthwise, Pool
 from ...kernels.windows import Window, Windows
 from ...vector import Expr
@@ -16,7 +16,7 @@ from ..session import UnsupportedError, current
 from ..values import Value
 from .building import constant, elementwise, lowers, reshaped, writing
 from .movement import pad
-from .products import weight_format
+from .products import in_parts, parts_of_factors, weight_format
 
 
 @lowers("convolution")
@@ -30,7 +30,8 @@ def convolution(out: Value, x: Value, w: Value, bias: Value | None, *settings: A
         out, x, w = (y.unsqueeze(2) for y in (out, x, w))
         stride, padding, dilation = [1, *stride], [0, *padding], [1, *dilation]
     windows = _windows(out, w.shape[2:], stride, padding, dilation)
-    if groups > 1 and w.shape[1] == 1:
+    parts, macs = parts_of_factors(x, w), None
+    if groups > 1 and w.shape[1] == 1 and not parts:
         each = w.shape[0] // groups
         for first in range(each):
             filters = w.narrow(0, first, groups, each).select(1, 0)
@@ -40,11 +41,18 @@ def convolution(out: Value, x: Value, w: Value, bias: Value | None, *settings: A
         return
 
     sums, w = Value.new(out.shape) if bias else out, w.permute(CHANNELS_LAST)
+    if parts:
+        macs = out.size * math.prod(w.shape[1:])
+        # Each group's channels become its parts, one after another.
+        pixels = (x.shape[0], *x.shape[2:])
+        image = in_parts(reshaped(x.permute(CHANNELS_LAST), (*pixels, groups, w.shape[3])), parts[0])
+        x = reshaped(image, (*pixels, groups * image.shape[-1])).permute(CHANNELS_FIRST)
+        w = in_parts(w, parts[1], weight_format(w, None), row_axes=3)
     if (format := weight_format(w)) is None:
         w = reshaped(w, (w.shape[0], math.prod(w.shape[1:])))
 
     def convolve(to: Value) -> None:
-        current().queue(Convolution(to.swap(), [x, w], format, windows=windows, groups=groups))
+        current().queue(Convolution(to.swap(), [x, w], format, macs=macs, windows=windows, groups=groups))
 
     writing(sums, (*out.shape[:2], out.shape[2] * out.shape[3]), convolve)
     if bias:
