@@ -1,6 +1,7 @@
 """Which operators ran, where, and for how many cycles."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
@@ -62,14 +63,17 @@ class Ledger:
     def __init__(self, issued: int) -> None:
         self.report, self._origin = Report(), issued
         self._rows = self.report._rows
-        self._spans: list[tuple[Row, int, int]] = []
+        self._spans: list[tuple[Row, int, int, Mapping[str, Row]]] = []
 
     def row(self, layer: str, op: str, where: Where) -> Row:
         return self._rows.setdefault((layer, op, where), Row(layer, op, where))
 
-    def issued(self, row: Row, first: int, end: int) -> None:
-        """These commands of the device, numbered over all its queues, are the work of `row`."""
-        self._spans.append((row, first - self._origin, end - self._origin))
+    def issued(self, row: Row, first: int, end: int, lines: Mapping[str, Row] | None = None) -> None:
+        """These commands of the device, numbered over all its queues, are the work of `row`.
+
+        Those whose source is in `lines` go to that row instead.
+        """
+        self._spans.append((row, first - self._origin, end - self._origin, lines or {}))
 
     def count_cycles(self, recording: Recording) -> None:
         """Operators overlap, so each gets the cycles from the end of those before it to its own end."""
@@ -78,10 +82,11 @@ class Ledger:
                 row.cycles = 0
         reached = position = 0
         commands = iter(recording.commands)
-        for row, first, end in self._spans:
+        for row, first, end, lines in self._spans:
             reached = max([reached, *(command.end for command in islice(commands, first - position))])
-            finish = max([reached, *(command.end for command in islice(commands, end - first))])
+            ends = [(lines.get(x.source, row), x.end) for x in islice(commands, end - first)]
             if end == len(recording.commands):
-                finish = recording.total.cycles
-            row.cycles = (row.cycles or 0) + finish - reached
-            reached, position = finish, end
+                ends.append((row, recording.total.cycles))
+            for own, finish in ends:
+                own.cycles, reached = (own.cycles or 0) + max(finish - reached, 0), max(finish, reached)
+            position = end

@@ -178,14 +178,22 @@ def bring_home() -> None:
             buffer.on_host()
 
 
+def cell_at(address: int) -> Cell | None:
+    """The eager device's cell whose memory holds an address."""
+    for cell in [_by_address[address]] if address in _by_address else list(_by_address.values()):
+        if cell.memory is not None and 0 <= address - cell.memory.data_ptr() < cell.memory.nbytes():
+            return cell
+    return None
+
+
 def _lender(storage: UntypedStorage) -> Cell:
     """The cell that a device storage of PyTorch's making points into: a slice, or an alias for saving."""
     if not storage.nbytes():
         return Cell()
     address = storage.data_ptr()
-    for cell in [_by_address[address]] if address in _by_address else list(_by_address.values()):
-        assert cell.memory is not None
-        if 0 <= (start := address - cell.memory.data_ptr()) <= cell.memory.nbytes() - storage.nbytes():
+    if (cell := cell_at(address)) and cell.memory is not None:
+        start = address - cell.memory.data_ptr()
+        if start + storage.nbytes() <= cell.memory.nbytes():
             _starts[storage] = start
             return cell
     raise Error(f"no {DEVICE} tensor of this process has the address {address:#x}")

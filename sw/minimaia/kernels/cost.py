@@ -1,10 +1,10 @@
 """The cost model: estimates of the cycles that each engine takes. Kernels choose their blocks by it."""
 
-from math import ceil
+from math import ceil, prod
 
-from minimaia_hw.spec.commands import MAX_BLOCK
-from minimaia_hw.spec.config import RUN
-from minimaia_hw.spec.formats import Format
+from minimaia_hw.spec.commands import COMMAND_BYTES, MAX_BLOCK, Body, Dma, DmaMode, Matmul, Vector
+from minimaia_hw.spec.config import RUN, VECTOR_WIDTH
+from minimaia_hw.spec.formats import BY_CODE, Format
 
 from ..base.cutting import ceil_div, round_up
 from ..base.view import View
@@ -15,6 +15,8 @@ PANEL_CYCLES = 10
 _CONFLICTS = 1.1
 """How much longer the tensor unit reads while DMA uses the same banks."""
 _BURST_WORDS = 8
+_COMMAND_CYCLES = 16
+"""About what it takes to start one and to signal its end."""
 _TRANSPOSE_CYCLES = 2
 """For each word."""
 _TRANSPOSING_READ = 1.3
@@ -107,6 +109,22 @@ class CostModel:
         if min(down, across) == 1 < down * across and own:
             return shared + down * across * max(shared, own)
         return down * x + across * w
+
+    def command(self, body: Body | None) -> tuple[int, int]:
+        """For a command's engine, and for memory, which gives the command too."""
+        config, own, nbytes = self._config, 0.0, COMMAND_BYTES
+        if isinstance(body, Matmul):
+            own = self.tensor(body.m, body.n, body.k, BY_CODE[body.a_format], BY_CODE[body.b_format])
+        elif isinstance(body, Vector):
+            instructions = body.setup + body.body * ceil_div(body.cols, VECTOR_WIDTH) + body.finish
+            rows = round_up(body.rows, max(1, config.vector_lanes // 2))
+            own = rows * instructions * VECTOR_WIDTH / config.vector_lanes
+        elif isinstance(body, Dma):
+            rows = prod(dimension.count for dimension in body.dims)
+            moved = rows * round_up(BY_CODE[body.memory_format].row_bytes(body.length), config.word_bytes)
+            own = moved / config.word_bytes * (_TRANSPOSE_CYCLES if body.mode == DmaMode.TRANSPOSE else 1)
+            nbytes += moved * (not body.node and body.mode != DmaMode.FILL)
+        return ceil(own) + _COMMAND_CYCLES, ceil(self.memory(nbytes))
 
     def peak(self, macs: int) -> float:
         """For so many MACs on every tile's array at once, with no padding."""

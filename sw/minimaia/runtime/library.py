@@ -30,6 +30,12 @@ class Library:
         self._handover: Handover = ()
         self._first_handovers: dict[Hashable, Handover] = {}
 
+    def once(self, name: str, compilation: Compilation) -> Iterator[Block]:
+        """For a program that is not to be kept."""
+        compilation.before = self._handover
+        yield from compile_program(name, compilation)
+        self._handover = compilation.after
+
     def blocks(
         self, machine: Machine, kernel: Callable[..., TileProgram], arguments: tuple[Any, ...], follows: bool
     ) -> Iterator[Block]:

@@ -1,7 +1,7 @@
 """Shares one device between the host's own accesses, scheduled ops and explicit programs. Internal."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
@@ -19,8 +19,8 @@ from ..driver.memory import Memory, Storage
 from ..driver.observer import Operation
 from ..driver.queue import Entry
 from ..driver.reports import Names
-from ..scheduler import Linker
-from ..tile import Code, Machine, Scratch, TileProgram
+from ..scheduler import Block, Linker
+from ..tile import Code, Compilation, Machine, Scratch, TileProgram
 from ..tile.passes.multicast import RING_SHARE
 from ..vector import Kernel
 from .binding import Binding
@@ -145,8 +145,34 @@ class Runtime:
         """
         self.driver.check()
         machine, binding = self.machine(), Binding(results, operands)
+        blocks = self._library.blocks(machine, kernel, binding.arguments, follows)
+        operation = Operation(f"{name} at {caller()}", binding.read, binding.written, active_call.get(), macs)
+        self._submit(operation, blocks, binding.addresses, binding.storages)
+
+    def run_once(
+        self,
+        name: str,
+        source: str,
+        program: TileProgram,
+        tensors: Mapping[Space, Storage],
+        written: Set[Space],
+    ) -> None:
+        """Queue a program that is not kept for replay. Its spaces start where their allocations do."""
+        self.driver.check()
+        storages, results = list(tensors.values()), [tensors[space] for space in written]
+        blocks = self._library.once(name, Compilation(self.machine(), program))
+        addresses = {space: storage.address for space, storage in tensors.items()}
+        self._submit(Operation(source, storages, results, active_call.get()), blocks, addresses, storages)
+
+    def _submit(
+        self,
+        operation: Operation,
+        blocks: Iterator[Block],
+        addresses: Mapping[Space, int],
+        storages: Iterable[Storage],
+    ) -> None:
         # An op that writes part of a lost tensor would make the rest readable again.
-        for storage in binding.storages:
+        for storage in storages:
             storage.check()
         if not self._scheduler_valid:
             self.synchronize()
@@ -156,11 +182,8 @@ class Runtime:
         if self.driver.idle:
             self._linker.restart()
             self._library.restart()
-        source = f"{name} at {caller()}"
         if self.driver.observer:
-            self.driver.observer.operation(
-                Operation(source, binding.read, binding.written, active_call.get(), macs)
-            )
+            self.driver.observer.operation(operation)
         borrowed: dict[Space, Storage] = {}
 
         def address(space: Space) -> int:
@@ -168,14 +191,14 @@ class Runtime:
                 borrowed[space] = (
                     self.code(space.kernel) if isinstance(space, Code) else self.allocate(space.size)
                 )
-            return borrowed[space].address if space in borrowed else binding.addresses.get(space, 0)
+            return borrowed[space].address if space in borrowed else addresses.get(space, 0)
 
         try:
-            for block in self._library.blocks(machine, kernel, binding.arguments, follows):
-                self._linker.submit(block, [address(space) for space in block.spaces], source)
+            for block in blocks:
+                self._linker.submit(block, [address(space) for space in block.spaces], operation.name)
         finally:
             self.driver.progress.close()
-        for storage in binding.written:
+        for storage in operation.outputs:
             self._expect(storage)
         self._scheduler_valid = True
 

@@ -28,6 +28,8 @@ class Encoded(NamedTuple):
     """Which of the block's spaces its far address counts from."""
     shift: int
     """The position of that address in a command."""
+    source: str
+    """The line that errors name, if it is not the call's."""
 
 
 class Access(IntEnum):

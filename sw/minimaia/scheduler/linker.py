@@ -75,7 +75,7 @@ class Linker:
         self._record_exits()
         if self._in_epoch >= block_size(self._driver.config):
             self._next_epoch()
-        self._source, (instructions, entries, exits) = source, block.unpack()
+        instructions, entries, exits = block.unpack()
         earlier: defaultdict[int, Marks] = defaultdict(dict)
         serial = set()
         for place, access, space, node, low, high in entries if self._hazards else ():
@@ -88,7 +88,8 @@ class Linker:
             latest(earlier[place], [needs])
 
         counts: list[int] = []
-        for place, (queue, commands, after, overlap, space, shift) in enumerate(instructions):
+        for place, (queue, commands, after, overlap, space, shift, line) in enumerate(instructions):
+            self._source = line or source
             needs = earlier.get(place) or {}
             for other in after:
                 needs[instructions[other][0]] = counts[other]

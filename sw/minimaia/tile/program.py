@@ -109,13 +109,17 @@ class Instruction:
     after: Sequence[int] = ()
     """The places in its block of the instructions that it waits for."""
     overlap: bool = True
+    source: str = ""
+    """The line that errors and profiles name, if it is not the call's."""
+    ordered: bool = False
+    """Whether a store follows the other tiles' earlier stores to the same bytes."""
 
 
 class Task:
     """Work for one tile. `tile` picks one of those in service; without it, tasks are dealt in turn.
 
     The instructions of a loop may have a `stage`, which is how many iterations later they are queued. Set
-    `stage` and `iteration` before adding them. Buffers last while their tile's task in each next
+    `stage`, `iteration` and `source` before adding them. Buffers last while their tile's task in each next
     round uses them too.
     """
 
@@ -124,6 +128,7 @@ class Task:
         self.instructions: list[Instruction] = []
         self.buffers: list[Buffer] = []
         self.iteration = self.stage = 0
+        self.source = ""
         self._word = self.config.word_bytes
 
     def buffer(
@@ -177,9 +182,9 @@ class Task:
     def load(self, buffer: View, source: View, indices: View | None = None) -> None:
         self.add(Instruction(Op.LOAD, (buffer,), (source,) if indices is None else (source, indices)))
 
-    def store(self, target: View, buffer: View) -> None:
-        """Two tiles may write the same byte in one program only if it is read in between."""
-        self.add(Instruction(Op.STORE, (target,), (buffer,)))
+    def store(self, target: View, buffer: View, indices: View | None = None) -> None:
+        """Two tiles may write the same byte only if it is read in between, or if this is `ordered`."""
+        self.add(Instruction(Op.STORE, (target,), (buffer,) if indices is None else (buffer, indices)))
 
     def send(self, target: View, buffer: View) -> None:
         """Store into the reserved SRAM of every tile, this one included."""
@@ -215,7 +220,7 @@ class Task:
         self.buffers += [buffer for other in others for buffer in other.buffers]
 
     def add(self, instruction: Instruction) -> None:
-        instruction.iteration, instruction.stage = self.iteration, self.stage
+        instruction.iteration, instruction.stage, instruction.source = self.iteration, self.stage, self.source
         for view in instruction.writes + instruction.reads:
             if type(view.space) is Buffer:
                 view.space.uses += 1

@@ -40,7 +40,7 @@ class Printer:
                     yield f"  #{place} {next(self.lines(x))}{waits}"
             case Block():
                 yield "block"
-                for place, (queue, commands, _, _, space, _) in enumerate(item.unpack()[0]):
+                for place, (queue, commands, _, _, space, *_) in enumerate(item.unpack()[0]):
                     for command in commands:
                         _, body = decode(seal(command, (), (), True))
                         base = f" + {item.spaces[space]}" if space else ""
@@ -68,6 +68,7 @@ class Printer:
             "again": instruction.again,
             "kept": isinstance(target, Buffer) and target.kept,
             f"stage {instruction.stage}": instruction.stage,
+            f"({instruction.source})": instruction.source,
         }
         return " ".join(filter(None, [*words, *(flag for flag, holds in flags.items() if holds)]))
 

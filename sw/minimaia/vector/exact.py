@@ -37,13 +37,23 @@ def divide(a: Expr, b: Expr, *, hoist: bool) -> Expr:
     if divisor is not None and _TINY <= abs(divisor) <= _HUGE:
         return _divide_by_number(a, divisor)
     if hoist and a.node.varying and not b.node.varying:
-        scale = where(abs(b) < _TINY, _UP, where(abs(b) < _HUGE, 1.0, _DOWN))
-        a, b = a * scale, b * scale
+        a, b = _divisor_in_range(a, b)
         return _rounded(_estimate(a, *_inverse_terms(b)), *_clear_of_underflow(a, b))
     # Where this scale takes an operand out of range, the quotient is zero or infinite anyway.
     scale = where(abs(a * b) < 2.0**-32, _UP, _DOWN)
     a, b = a * scale, b * scale
     return _rounded(_estimate(a, *_inverse_terms(b)), a, b)
+
+
+def quick_divide(a: Expr, b: Expr) -> Expr:
+    """a / b or its neighbour, and exact where the quotient is. For a per-row `b`, three instructions."""
+    a, b = _divisor_in_range(a, b)
+    return _estimate(a, *_inverse_terms(b))
+
+
+def _divisor_in_range(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    scale = where(abs(b) < _TINY, _UP, where(abs(b) < _HUGE, 1.0, _DOWN))
+    return a * scale, b * scale
 
 
 def _exact_inverse(divisor: float) -> float | None:

@@ -10,7 +10,7 @@ from .functions import rsqrt
 from .graph import Pseudo, node
 
 Combine = Callable[[Expr, Expr], Expr]
-_SUM, _DOT, _MAX, _MIN, _INDEX = range(5)
+_SUM, _DOT, _MAX, _MIN, _INDEX, _FOLD = range(6)
 _NO_INDEX = 0x7F00_0000  # Ints up to this compare as floats do, which takes one instruction.
 
 
@@ -37,6 +37,12 @@ def _result(values: Expr) -> Expr:
 def _reduce(tag: int, x: Operand, combine: Combine, float_identity: float, int_identity: int) -> Expr:
     x = lift(x)
     carry = _carry(tag, int_identity if x.kind == "int" else float_identity, x)
+    return _result(_tree(_partial(carry, combine(x, carry)), combine))
+
+
+def fold(x: Expr, combine: Combine, initial: Operand) -> Expr:
+    """By any associative and commutative function. Each partial value starts as `initial`."""
+    carry = _carry(_FOLD, initial, x)
     return _result(_tree(_partial(carry, combine(x, carry)), combine))
 
 

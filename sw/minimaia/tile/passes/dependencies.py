@@ -87,6 +87,8 @@ class _Analysis:
         access = Access.WRITE if instruction.op is Op.SEND and node != self._hub else Access.OVERWRITE
         for view in instruction.writes:
             if view.space is not ACCUMULATORS:  # The hardware orders those.
+                if instruction.ordered:
+                    self._follow(view, Access.WRITE, needs)
                 self._use(view, access, instruction.receivers or [node], queue, needs)
 
         unknown = [(q, n) for q, n in needs.items() if q != queue and n > known.get(q, -1)]
@@ -97,13 +99,16 @@ class _Analysis:
         self._proves.append({**known, queue: place})
         self._last[queue] = place
 
+    def _follow(self, view: View, access: Access, needs: Marks) -> None:
+        for earlier, queue, place in self._tensors.get((view.space, access), ()):
+            if place > needs.get(queue, -1) and may_overlap(view, earlier):
+                needs[queue] = place
+
     def _use(self, view: View, access: Access, nodes: Sequence[int], queue: int, needs: Marks) -> None:
         place, space = len(self._proves), view.space
         if space is not SRAM and space is not L2:
             own, other = (Access.READ, Access.WRITE) if access is Access.READ else (Access.WRITE, Access.READ)
-            for earlier, its_queue, its_place in self._tensors.get((space, other), ()):
-                if its_place > needs.get(its_queue, -1) and may_overlap(view, earlier):
-                    needs[its_queue] = its_place
+            self._follow(view, other, needs)
             self._tensors[space, own].append((view, queue, place))
             return
         low, high = view.span()

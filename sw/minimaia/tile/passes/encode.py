@@ -24,10 +24,9 @@ def encode(sections: Iterable[Section], compilation: Compilation) -> Iterator[Bl
             # Only the hub's send has a tensor on its own side.
             shift = dma.SRAM_ADDRESS if instruction.op is Op.SEND else dma.MEMORY_ADDRESS
             commands, number = _work(instruction, hub).commands, spaces.setdefault(space, len(spaces))
+            order = instruction.after, instruction.overlap
             encoded.append(
-                Encoded(
-                    queue_of(instruction), commands, instruction.after, instruction.overlap, number, shift
-                )
+                Encoded(queue_of(instruction), commands, *order, number, shift, instruction.source)
             )
         entries, exits = (
             [Footprint(place, int(access), spaces[space], *rest) for place, access, space, *rest in uses]
@@ -60,7 +59,7 @@ def _work(instruction: Instruction, hub: int) -> Work:
         case Op.FILL:
             work, far = dma.fill_memory(writes[0], instruction.value), writes[0]
         case Op.STORE:
-            work, far = dma.store(writes[0], reads[0]), writes[0]
+            work, far = dma.store(writes[0], *reads), writes[0]
         case _:
             work, far = dma.load(writes[0], *reads), reads[0]
     return dma.between(work, [hub]) if far.space.memory is MemoryKind.L2 else work

@@ -25,7 +25,7 @@ def load_code(rounds: Iterable[Round], compilation: Compilation) -> Iterator[Rou
                     if not memory.fits(kernel):
                         task.instructions += instructions[done:index]
                         done = index
-                    code = code_view(0, kernel).at(0, code_of(kernel))
+                    code, task.source = code_view(0, kernel).at(0, code_of(kernel)), instruction.source
                     task.load(buffer := task.buffer(code.shape, I32), code)
                     task.add(
                         Instruction(Op.PROGRAM, (), (buffer,), kernel=kernel, start=memory.place(kernel))

@@ -100,7 +100,7 @@ class _Hub:
                 copy, address = room
                 self._ring.release(address)
             if copy:
-                yield Instruction(Op.LOAD, (copy,), (source,), node=self._node)
+                yield Instruction(Op.LOAD, (copy,), (source,), node=self._node, source=loads[0].source)
         if copy is None:
             yield from loads
             return
@@ -111,7 +111,9 @@ class _Hub:
         for first, *others in alike.values():
             if others:
                 receivers = [load.node for load in (first, *others)]
-                yield Instruction(Op.SEND, first.writes, (copy,), receivers=receivers, node=self._node)
+                yield Instruction(
+                    Op.SEND, first.writes, (copy,), receivers=receivers, node=self._node, source=first.source
+                )
             else:
                 first.reads = (copy,)
                 yield first

@@ -16,8 +16,8 @@ def pipeline(rounds: Iterable[Round], compilation: Compilation) -> Iterator[Roun
     for tasks in rounds:
         for task in tasks:
             if late[task.tile] or task.iteration or task.stage:
-                ordered, end = sorted(late[task.tile] + task.instructions, key=_time), task.iteration + 1
-                task.instructions = [x for x in ordered if _time(x)[0] < end]
+                ordered, end = sorted(late[task.tile] + task.instructions, key=queued_at), task.iteration + 1
+                task.instructions = [x for x in ordered if queued_at(x)[0] < end]
                 late[task.tile] = ordered[len(task.instructions) :]
                 for instruction in late[task.tile]:
                     instruction.iteration -= end
@@ -32,5 +32,5 @@ def pipeline(rounds: Iterable[Round], compilation: Compilation) -> Iterator[Roun
         yield last
 
 
-def _time(instruction: Instruction) -> tuple[int, int]:
+def queued_at(instruction: Instruction) -> tuple[int, int]:
     return instruction.iteration + instruction.stage, instruction.stage

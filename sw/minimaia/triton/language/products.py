@@ -1,0 +1,127 @@
+"""`dot` and `dot_scaled`, as sums of BF16 products that stay in the accumulators along a kernel's loop."""
+
+import math
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from minimaia_hw.spec.formats import BF16
+
+from ... import vector as v
+from ...vector import Expr
+from ...vector.expression import copysign
+from ...vector.minifloats import E2M1
+from ..dataflow import functions as f
+from ..dataflow.arrays import compact
+from ..dataflow.functions import Function
+from ..dataflow.graph import Graph
+from ..dataflow.nodes import Operand, Value
+from ..ttir import Operation
+from .blocks import reshape, take
+from .conversions import conversion, rounded
+from .floats import add
+from .integers import compute
+from .scalars import FLOAT, INT
+from .scope import Scope, runs
+
+_BF16_OVERFLOW = 2.0**128 - 2.0**119
+_EXACT_DEPTH = 1024
+"""FP32 holds every sum of so many products of 8-bit integers."""
+_FINITE_PART = Function(lambda x: v.where(abs(x) < _BF16_OVERFLOW, x, copysign(1.0, x)))
+"""An infinity stays in the last part, which meets only the other factor's first. So no NaN comes of it."""
+_FP4 = Function(lambda packed, shift: E2M1.decoded(packed >> shift))
+
+
+def _power_of_two(code: Expr) -> Expr:
+    exponent = code & 0xFF
+    return v.where(exponent == 0xFF, math.nan, v.from_bits(v.maximum(exponent << 23, 1 << 22)))
+
+
+_E8M0 = Function(_power_of_two)
+
+
+@dataclass
+class Sum:
+    """A product's result, to which later products add their terms, until something else reads it."""
+
+    factors: list[Operand]
+    initial: Operand
+    result: Operand | None = None
+
+    def close(self, scope: Scope) -> Operand:
+        if self.result is None:
+            total = reshape(scope.graph, scope.graph.product(self.factors), self.initial.shape)
+            is_zero = not isinstance(self.initial, Value) and not compact(self.initial).any()
+            self.result = total if is_zero else add(scope, self.initial, total)
+            self.factors, self.initial = [], self.result
+        return self.result
+
+
+def _accumulated(scope: Scope, a: Operand, b: Operand, total: Operand | Sum, parts: int) -> Sum:
+    """`b` is transposed. Each factor is split into so many BF16 `parts`."""
+    graph = scope.graph
+    if all(isinstance(x, Value) and x.node.format is BF16 for x in (a, b)):
+        parts = 1
+    left, right = (_split(graph, reshape(graph, x, (-1, *x.shape[-2:])), parts) for x in (a, b))
+    factors = [x for i in range(parts) for j in range(parts - i) for x in (left[i], right[j])]
+    if not isinstance(total, Sum):
+        return Sum(factors, total)
+    # Factors that come from other products would all have to wait in SRAM for the last of them.
+    if total.result is not None or any(isinstance(x, Value) and x.from_product for x in (a, b)):
+        return Sum(factors, total.close(scope))
+    return Sum([*total.factors, *factors], total.initial)
+
+
+def _split(graph: Graph, x: Operand, count: int) -> list[Operand]:
+    """The tensor unit rounds the last part itself."""
+    parts = []
+    for _ in range(count - 1):
+        parts.append(graph.map(f.ROUND_TO_BF16, FLOAT, graph.map(_FINITE_PART, FLOAT, x)))
+        x = graph.map(f.SUBTRACT, FLOAT, x, parts[-1])
+    return [*parts, x]
+
+
+def _transposed(graph: Graph, x: Operand) -> Operand:
+    return graph.rearranged(x, lambda array: array.swapaxes(-1, -2))
+
+
+@runs("tt.dot")
+def _dot(scope: Scope, op: Operation, a: Operand, b: Operand, total: Operand | Sum) -> Operand | Sum:
+    graph, factor, scalar = scope.graph, op.types[0].scalar, op.types[-1].scalar
+    b = _transposed(graph, b)
+    if factor[0] == "i":
+        assert not isinstance(total, Sum)
+        a, b = (graph.map(conversion("sitofp", 8, 32), FLOAT, x) for x in (a, b))
+        for start in range(0, a.shape[-1], _EXACT_DEPTH):
+            x, w = (take(graph, x, slice(start, start + _EXACT_DEPTH), -1) for x in (a, b))
+            sums = _accumulated(scope, x, w, np.zeros(total.shape, FLOAT), 1).close(scope)
+            total = compute(graph, "addi", total, graph.map(conversion("fptosi", 32, 32), INT, sums))
+        return total
+    is_finest = op.attributes.get("inputPrecision", "ieee") in ("ieee", "tf32x3", "bf16x6")
+    result = _accumulated(scope, a, b, total, {"f32": 2 + is_finest, "f16": 2}.get(factor, 1))
+    return result if scalar == "f32" else rounded(graph, result.close(scope), scalar)
+
+
+@runs("tt.dot_scaled")
+def _dot_scaled(scope: Scope, op: Operation, *operands: Operand) -> Sum:
+    graph, remaining, factors = scope.graph, iter(operands), []
+    for side, text in zip(("lhs", "rhs"), re.split(", ", op.text), strict=False):
+        x = next(remaining) if side == "lhs" else _transposed(graph, next(remaining))
+        if op.attributes[side] == "e2m1":
+            x = _unpacked(graph, x, -2 if op.attributes.get(f"{side}_k_pack") == "false" else -1)
+        if " scale " in text:
+            scales = next(remaining)
+            scales = graph.map(_E8M0, FLOAT, scales) if scales.dtype.kind == "i" else scales
+            blocks = np.arange(x.shape[-1]) * scales.shape[-1] // x.shape[-1]
+            x = graph.map(f.MULTIPLY, FLOAT, x, take(graph, scales, blocks, -1))
+        factors.append(x)
+    parts = 1 + ("fp16" in (op.attributes["lhs"], op.attributes["rhs"]))
+    return _accumulated(scope, factors[0], factors[1], next(remaining), parts)
+
+
+def _unpacked(graph: Graph, x: Operand, axis: int) -> Operand:
+    """Two FP4 values from each byte, the low half first."""
+    places = np.arange(2 * x.shape[axis])
+    shifts = (places % 2 * 4).astype(INT).reshape(-1, *(1,) * (-1 - axis))
+    return graph.map(_FP4, FLOAT, take(graph, x, places // 2, axis), shifts)
