@@ -26,6 +26,7 @@ from .storages import CPU, DEVICE, cell_of, overlapping, tracking
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _REFUSING_MODES = ("invoke_quant", "invoke_subgraph", "scan", "strict_mode")
 """PyTorch's kernels for these, as for `cond`, do not run under a dispatch mode."""
+_TRITON_KERNEL = "triton_kernel_wrapper_mutation"
 _FORGETS_OUT = torch.ops.aten.linalg_matrix_rank
 """Under any dispatch mode, PyTorch's kernel never writes its `out=`."""
 
@@ -48,7 +49,7 @@ def _needs_tracing(node: torch.fx.Node) -> bool:
     result = node.all_input_nodes[0] if node.target is operator.setitem else node
     results = tensors_in(result.meta.get("example_value"))
     records = node.op != "placeholder" and any(tensor.grad_fn is not None for tensor in results)
-    return records or isinstance(node.target, HigherOrderOperator)
+    return records or (isinstance(node.target, HigherOrderOperator) and node.target.name() != _TRITON_KERNEL)
 
 
 def _traced(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:

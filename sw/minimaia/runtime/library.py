@@ -30,11 +30,8 @@ class Library:
         self._handover: Handover = ()
         self._first_handovers: dict[Hashable, Handover] = {}
 
-    def once(self, name: str, compilation: Compilation) -> Iterator[Block]:
-        """For a program that is not to be kept."""
-        compilation.before = self._handover
-        yield from compile_program(name, compilation)
-        self._handover = compilation.after
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._programs
 
     def blocks(
         self, machine: Machine, kernel: Callable[..., TileProgram], arguments: tuple[Any, ...], follows: bool
@@ -48,22 +45,26 @@ class Library:
             self._first_handovers.clear()
         call = machine, kernel, arguments
         before = self._handover if follows else self._first_handovers.setdefault(call, self._handover)
-        key = call, before
+        yield from self.keyed(
+            (call, before), kernel.__name__, lambda: Compilation(machine, kernel(machine, *arguments), before)
+        )
+
+    def keyed(self, key: Hashable, name: str, start: Callable[[], Compilation]) -> Iterator[Block]:
+        """The blocks of a program, which is not kept if its `key` is `None`."""
         if compiled := self._programs.get(key):
             self._programs.move_to_end(key)
             yield from compiled.blocks
             self._handover = compiled.handover
             return
 
-        compilation = Compilation(machine, kernel(machine, *arguments), before)
-        blocks, nbytes = [], _KEY_BYTES
-        for block in compile_program(kernel.__name__, compilation):
+        compilation, blocks, nbytes = start(), [], _KEY_BYTES
+        for block in compile_program(name, compilation):
             yield block
             blocks.append(block)
             if (nbytes := nbytes + block.nbytes) > KEPT_BYTES:
                 blocks.clear()
         self._handover = compilation.after
-        if nbytes <= KEPT_BYTES:
+        if nbytes <= KEPT_BYTES and key is not None:
             self._programs[key] = _Compiled(blocks, self._handover, nbytes)
             self._nbytes += nbytes
             while self._nbytes > KEPT_BYTES:

@@ -1,7 +1,7 @@
 """Shares one device between the host's own accesses, scheduled ops and explicit programs. Internal."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
@@ -149,20 +149,29 @@ class Runtime:
         operation = Operation(f"{name} at {caller()}", binding.read, binding.written, active_call.get(), macs)
         self._submit(operation, blocks, binding.addresses, binding.storages)
 
-    def run_once(
+    def run_program(
         self,
         name: str,
         source: str,
-        program: TileProgram,
+        program: TileProgram | None,
         tensors: Mapping[Space, Storage],
         written: Set[Space],
+        key: Hashable,
     ) -> None:
-        """Queue a program that is not kept for replay. Its spaces start where their allocations do."""
+        """Queue a program whose spaces start where their allocations do.
+
+        Unless `key` is `None`, it is kept under that, and needs no `program` while it `has_compiled`.
+        """
         self.driver.check()
         storages, results = list(tensors.values()), [tensors[space] for space in written]
-        blocks = self._library.once(name, Compilation(self.machine(), program))
+        blocks = self._library.keyed(
+            key, name, lambda: Compilation(self.machine(), program or TileProgram(()))
+        )
         addresses = {space: storage.address for space, storage in tensors.items()}
         self._submit(Operation(source, storages, results, active_call.get()), blocks, addresses, storages)
+
+    def has_compiled(self, key: Hashable) -> bool:
+        return key in self._library
 
     def _submit(
         self,

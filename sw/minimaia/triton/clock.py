@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
+
 from minimaia_hw.spec.commands import decode
 
 from ..aten.session import LOCK, current
@@ -44,6 +46,7 @@ class Clock:
     def __init__(self) -> None:
         self._estimate: _Estimate | None = None
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def now(self) -> int:
         """It waits for the work so far."""
         with LOCK:
@@ -56,6 +59,7 @@ class Clock:
                 self._estimate = _Estimate(runtime)
             return self._estimate.read()
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def synchronize(self) -> None:
         with LOCK:
             current().device.runtime.synchronize()

@@ -12,9 +12,8 @@ from ..aten.session import LOCK, current
 from ..aten.storages import DEVICE
 from .backend import TARGET
 from .clock import Clock
-from .language import check
 from .launch import Kernel, launch
-from .ttir import Operation, parse
+from .ttir import parse
 
 _LIBRARY = f"{Path(triton.__file__).parent}/"
 _PLENTY = 1 << 16
@@ -27,11 +26,10 @@ class _Launcher:
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __call__(self, *given: Any) -> None:
-        grid, (_, functions, _, details, on_entry, on_exit), arguments = given[:3], given[3:9], given[9:]
+        grid, (_, kernel, _, details, on_entry, on_exit), arguments = given[:3], given[3:9], given[9:]
         if on_entry is not None:
             on_entry(details)
-        kernel = Kernel(self._metadata.name, functions, self._metadata.enable_fp_fusion)
-        launch(kernel, grid, self._signature, arguments)
+        launch(kernel, grid, self._signature, arguments, fuses=self._metadata.enable_fp_fusion)
         if on_exit is not None:
             on_exit(details)
 
@@ -39,11 +37,9 @@ class _Launcher:
 class _Utilities:
     def load_binary(
         self, name: str, text: bytes, shared: int, device: int
-    ) -> tuple[Any, list[Operation], int, int, int]:
+    ) -> tuple[Any, Kernel, int, int, int]:
         """A module, its function, its registers, its spills and its most threads."""
-        functions = parse(text.decode(), _LIBRARY)
-        check(name, functions)
-        return name, functions, 1, 0, _PLENTY
+        return name, Kernel(name, parse(text.decode(), _LIBRARY)), 1, 0, _PLENTY
 
     def unload_module(self, module: Any) -> None:
         pass

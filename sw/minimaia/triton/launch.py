@@ -1,14 +1,16 @@
 """One launch of a kernel: all its programs are worked out, and only then queued."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
-from math import nan, prod
+from math import prod
 from typing import Any
 
 import numpy as np
+from torch.utils._python_dispatch import _disable_current_modes
 from tqdm import tqdm
 
 from minimaia_hw.spec.errors import Error
@@ -19,35 +21,52 @@ from ..aten.report import Row, Where
 from ..aten.session import Session, current, issued
 from ..base.calls import Call
 from ..base.cutting import ceil_div
+from ..base.spaces import Space
+from ..base.view import View
 from ..driver.progress import DELAY_SECONDS
 from ..runtime import empty
+from ..tile import TileProgram
+from .arguments import Arguments
 from .dataflow.graph import Graph
+from .dataflow.memory import Integers, Memory
 from .dataflow.window import Window
-from .language import Descriptor, Interpreter, Pointers
-from .language.scalars import SCALARS
+from .language import Interpreter, check
 from .lowering.sizes import Sizes
 from .lowering.tasks import Builder
-from .tensors import Tensors
 from .ttir import Operation
 
 MOST_PROGRAMS = 1 << 24
 MOST_INSTRUCTIONS = 1 << 21
 """They wait in the host's memory, at about a kilobyte each, until the whole launch is known to be right."""
-_TYPE_NAMES = {"fp32": "f32", "fp16": "f16", "bf16": "bf16", "u1": "i1"}
+_KEPT_PLANS, _KEPT_CONSTANTS = 64, 1 << 18
+"""For each kernel, and the most bytes of constants in one."""
+_UNREPEATABLE = {"tt.print", "tt.ptr_to_int", "tt.int_to_ptr"}
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
+class _Plan:
+    """What a program needs besides its commands. It is also their key for replay."""
+
+    arguments: list[Space]
+    saved: list[View]
+    """The arrays in which values pass from one task to another."""
+    constants: tuple[Space, bytes]
+    used: set[Space]
+    written: set[Space]
+    lines: list[str]
+
+
 class Kernel:
-    name: str
-    functions: list[Operation]
-    fuses: bool
-
-    @property
-    def source(self) -> str:
-        return f"{self.name} at {self.functions[0].line}"
+    def __init__(self, name: str, functions: list[Operation]) -> None:
+        check(name, functions)
+        self.name, self.functions, self.source = name, functions, f"{name} at {functions[0].line}"
+        self.is_repeatable = _UNREPEATABLE.isdisjoint(x.name for own in functions for x in own.walk())
+        self.plans: OrderedDict[Hashable, _Plan] = OrderedDict()
 
 
-def launch(kernel: Kernel, grid: Sequence[Any], signature: dict[str, Any], arguments: Sequence[Any]) -> None:
+def launch(
+    kernel: Kernel, grid: Sequence[Any], signature: dict[str, Any], given: Sequence[Any], *, fuses: bool
+) -> None:
     """`signature` has Triton's type of each argument."""
     try:
         sizes = tuple(map(operator.index, grid))
@@ -58,56 +77,44 @@ def launch(kernel: Kernel, grid: Sequence[Any], signature: dict[str, Any], argum
             f"{kernel.source}: a grid is whole numbers from 0, of at most {MOST_PROGRAMS:,} programs in all, "
             f"not {tuple(grid)}"
         )
-    with running(kernel.source), Call().active(), np.errstate(all="ignore"):
-        current().flush()
-        _Launch(kernel, current()).run_grid(sizes, signature, arguments)
+    with _disable_current_modes(), running(kernel.source), Call().active(), np.errstate(all="ignore"):
+        (session := current()).flush()
+        session.device.runtime.driver.check()
+        try:
+            arguments = Arguments(session, signature, given)
+        except Error as error:
+            raise type(error)(f"{kernel.source}: {error}") from None
+        _Launch(kernel, session, arguments).run_grid(sizes, fuses)
 
 
 class _Launch:
-    def __init__(self, kernel: Kernel, session: Session) -> None:
-        self._kernel, self._session, self._runtime = kernel, session, session.device.runtime
-        self._runtime.driver.check()
-        self._machine, self._tensors = self._runtime.machine(), Tensors(session, self._runtime)
-        self._graph, self._pointers = Graph(self), Pointers(self._tensors.find)
-        self._builder = Builder(self._machine, self._crawls)
+    def __init__(self, kernel: Kernel, session: Session, arguments: Arguments) -> None:
+        self._kernel, self._session, self._arguments = kernel, session, arguments
+        self._runtime = session.device.runtime
+        self._machine = self._runtime.machine()
+        self._graph, self._builder = Graph(self), Builder(self._machine, self._crawls)
         self._rows: dict[tuple[str, Where], Row] = {}
         self._programs = 0
         """In the window."""
+        self._is_repeatable = kernel.is_repeatable and Integers not in map(type, arguments.memories)
 
-    def run_grid(self, grid: tuple[int, ...], signature: dict[str, Any], arguments: Sequence[Any]) -> None:
-        kernel, graph = self._kernel, self._graph
-        try:
-            values = [
-                x
-                for pair in zip(signature.items(), arguments, strict=True)
-                for x in self._bound(*pair[0], pair[1])
-            ]
-        except Error as error:
-            raise type(error)(f"{kernel.source}: {error}") from None
-        interpreter = Interpreter(
-            kernel.name,
-            kernel.functions,
-            graph,
-            self._pointers,
-            grid,
-            fuses=kernel.fuses,
-            may_cut=self._cut_if_full,
-        )
-        programs, share = product(*map(range, grid[::-1])), ceil_div(prod(grid), self._machine.tiles)
-        try:
-            for program in tqdm(
-                programs, kernel.name, prod(grid), delay=DELAY_SECONDS, leave=False, disable=None
-            ):
-                interpreter.run(program[::-1], values)
-                self._programs += 1
-                self._cut_if_full(share)
-            graph.flush()
-        except BaseException:
-            with suppress(Error):
-                self._tensors.restore()
-            raise
-        self._queue()
-        self._tensors.commit()
+    def run_grid(self, grid: tuple[int, ...], fuses: bool) -> None:
+        plans, key = self._kernel.plans, (self._machine, grid, *self._arguments.layout)
+        if (plan := plans.pop(key, None)) and self._runtime.has_compiled(plan):
+            self._queue(plan, None, [])
+        else:
+            try:
+                self._interpret(grid, fuses)
+            except BaseException:
+                with suppress(Error):
+                    self._arguments.restore()
+                raise
+            plan = self._queue_lowered()
+        self._arguments.commit()
+        if plan and self._is_repeatable:
+            plans[key] = plan
+            if len(plans) > _KEPT_PLANS:
+                plans.popitem(last=False)
 
     def lower(self, window: Window) -> None:
         self._programs = 0
@@ -116,38 +123,76 @@ class _Launch:
             raise Error(f"the launch needs more than {MOST_INSTRUCTIONS:,} instructions: use larger blocks")
 
     def run(self) -> None:
-        self._tensors.protect()
-        self._queue()
+        self._is_repeatable = False
+        self._arguments.protect()
+        self._queue_lowered()
 
     def read_back(self, line: str) -> None:
+        self._is_repeatable = False
         self._row(line, "host")
 
-    def _cut_if_full(self, share: int = MOST_PROGRAMS) -> None:
-        """A window has no more programs than a tile's `share`."""
-        window = self._graph.window
-        capacity = Sizes(self._machine.config, window).capacity
-        if window.merged >= capacity or self._programs >= min(share, capacity):
-            self._graph.flush()
-            self._programs = 0
+    def _interpret(self, grid: tuple[int, ...], fuses: bool) -> None:
+        kernel, graph, arguments = self._kernel, self._graph, self._arguments
 
-    def _queue(self) -> None:
-        builder, self._builder = self._builder, Builder(self._machine, self._crawls)
-        runtime, session = self._runtime, self._session
-        if not builder.tasks:
-            return
-        storages = {space: memory.on_device(runtime).storage for space, memory in builder.memories.items()}
-        if constants := builder.resources.constants:
-            storages[builder.resources.space] = empty(runtime, (len(constants) // 4,), I32).storage
-            runtime.upload(storages[builder.resources.space], bytes(constants))
-        sources = dict.fromkeys(x.source for task in builder.tasks for x in task.instructions)
-        row, lines = (
-            self._row(self._kernel.source, "device"),
-            {source: self._row(source, "device") for source in sorted(sources)},
+        def sizes() -> Sizes:
+            return Sizes(self._machine.config, graph.window)
+
+        interpreter = Interpreter(
+            kernel.name,
+            kernel.functions,
+            graph,
+            arguments.pointers,
+            grid,
+            fuses=fuses,
+            is_full=lambda iterations: sizes().is_full_in_loop(iterations),
         )
-        first = issued(runtime)
-        runtime.run_once(self._kernel.name, self._kernel.source, builder.program(), storages, builder.written)
-        if session.ledger:
-            session.ledger.issued(row, first, issued(runtime), lines)
+        programs, share = product(*map(range, grid[::-1])), ceil_div(prod(grid), self._machine.tiles)
+        with tqdm(programs, kernel.name, prod(grid), delay=DELAY_SECONDS, leave=False, disable=None) as bar:
+            for program in bar:
+                interpreter.run(program[::-1], arguments.values)
+                self._programs += 1
+                if self._programs >= share or sizes().is_full(self._programs):
+                    graph.flush()
+                    self._programs = 0
+        graph.flush()
+
+    def _queue_lowered(self) -> _Plan | None:
+        builder, self._builder = self._builder, Builder(self._machine, self._crawls)
+        if not builder.tasks:
+            return None
+        given = self._arguments.memories
+        others = [memory for memory in builder.memories.values() if memory not in given]
+        lines = {x.source for task in builder.tasks for x in task.instructions}
+        plan = _Plan(
+            [memory.view.space for memory in given],
+            [memory.view for memory in others],
+            (builder.resources.space, bytes(builder.resources.constants)),
+            set(builder.memories),
+            builder.written,
+            sorted(lines, key=lambda line: (len(line), line)),
+        )
+        self._is_repeatable &= len(builder.resources.constants) <= _KEPT_CONSTANTS
+        self._queue(plan, builder.program(), others)
+        return plan
+
+    def _queue(self, plan: _Plan, program: TileProgram | None, others: list[Memory]) -> None:
+        """Without a `program`, it replays the plan's."""
+        runtime, ledger, (space, constants) = self._runtime, self._session.ledger, plan.constants
+        others = others or [Memory("saved", view.size, view.format) for view in plan.saved]
+        spaces = [*plan.arguments, *(view.space for view in plan.saved)]
+        storages = {}
+        for own, memory in zip(spaces, [*self._arguments.memories, *others], strict=True):
+            if own in plan.used:
+                storages[own] = memory.on_device(runtime).storage
+                memory.is_written |= own in plan.written
+        if constants:
+            storages[space] = empty(runtime, (len(constants) // I32.block_bytes,), I32).storage
+            runtime.upload(storages[space], constants)
+        row, *rows = (self._row(line, "device") for line in (self._kernel.source, *plan.lines))
+        first, key = issued(runtime), plan if self._is_repeatable else None
+        runtime.run_program(self._kernel.name, self._kernel.source, program, storages, plan.written, key)
+        if ledger:
+            ledger.issued(row, first, issued(runtime), dict(zip(plan.lines, rows, strict=True)))
 
     def _row(self, line: str, where: Where) -> Row:
         """The report's, which counts each launch once."""
@@ -159,32 +204,3 @@ class _Launch:
 
     def _crawls(self, line: str) -> None:
         self._session.warn(line, f"{line} moves its elements one by one, as their addresses have no pattern")
-
-    def _bound(self, name: str, kind: Any, argument: Any) -> Iterator[Any]:
-        """What the IR's function takes for an argument."""
-        if isinstance(kind, tuple):
-            for number, pair in enumerate(zip(kind, argument, strict=True)):
-                yield from self._bound(f"{name}[{number}]", *pair)
-        elif kind.startswith("tensordesc"):
-            if getattr(argument, "round_f32_to_tf32", False):
-                raise Error(f"{name} asks for round_f32_to_tf32, and the device has no TF32")
-            shape, strides = list(argument.shape), list(argument.strides)
-            yield Descriptor(
-                self._pointer(name, argument.base), shape, strides, nan if argument.padding == "nan" else 0
-            )
-            yield from (
-                *(np.asarray(x, np.int32) for x in shape),
-                *(np.asarray(x, np.int64) for x in strides),
-            )
-        elif kind.startswith("*"):
-            yield self._pointer(name, argument)
-        elif kind != "constexpr":
-            if (scalar := SCALARS.get(_TYPE_NAMES.get(kind, f"i{kind[1:]}"))) is None:
-                raise Error(f"{name} is of the type {kind}, which the device lacks")
-            yield np.asarray(argument).astype(scalar.stored).astype(scalar.dtype)
-
-    def _pointer(self, name: str, argument: Any) -> Any:
-        if argument is None or isinstance(argument, int):
-            return np.asarray(argument or 0, np.int64)
-        tensor = getattr(argument, "base", argument) if not hasattr(argument, "untyped_storage") else argument
-        return self._pointers.add(self._tensors.region(name, tensor), tensor.data_ptr())

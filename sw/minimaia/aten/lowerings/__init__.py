@@ -40,6 +40,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     ]
     table: dict[OpOverload, Any] = {**core_aten_decompositions(), **get_decompositions(more)}
     table[aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = attention.backward
+    table[aten.equal.default] = lambda a, b: a.shape == b.shape and bool((a == b).all())
     margin_loss = aten.multilabel_margin_loss_forward.default
     # Tracing under autograd takes this operator apart before it looks in any table.
     table[margin_loss] = margin_loss.py_kernels[torch._C.DispatchKey.Autograd] = _multilabel_margin_loss

@@ -39,12 +39,16 @@ EXP, EXP2 = Function(v.exp), Function(fast_exp2)
 MAXIMUM, MINIMUM = Function(v.maximum), Function(v.minimum)
 MAXIMUM_NUMBER, MINIMUM_NUMBER = (Function(partial(apply, op)) for op in (Op.MAXNUM, Op.MINNUM))
 
+ADD_PRODUCTS = Function(operator.add)
+"""A reduction of a multiplication, with each product fused into its addition."""
+
 INTEGER_ADD = Function(operator.add, np.add)
 INTEGER_MAXIMUM, INTEGER_MINIMUM = Function(v.maximum, np.maximum), Function(v.minimum, np.minimum)
 AND, OR, XOR = (Function(x, x) for x in (operator.and_, operator.or_, operator.xor))
 
 IDENTITIES: dict[Function, float] = {
     ADD: 0.0,
+    ADD_PRODUCTS: 0.0,
     MULTIPLY: 1.0,
     MAXIMUM: -math.inf,
     MINIMUM: math.inf,

@@ -17,6 +17,8 @@ class Memory:
     def __init__(self, name: str, count: int, format: Format, tensor: Tensor | None = None) -> None:
         self.count, self.format, self.tensor = count, format, tensor
         self.view = View.dense(0, (count,), format, Space(name, MemoryKind.DEVICE))
+        self.is_written = False
+        """By commands that are queued."""
         self.stamps: Array | None = None
         """For each element, the number of the last write in the launch's order, or 0."""
 

@@ -52,6 +52,9 @@ class Node:
     def member_at(self, position: int) -> int:
         return bisect_right(self.starts, position) - 1
 
+    def iteration_of(self, positions: Array) -> int:
+        return self.iterations[self.member_at(positions.max())]
+
     def stacked(self, number: int = 0) -> Array:
         """Array `number` of every member, as one row."""
         if number not in self._stacked:

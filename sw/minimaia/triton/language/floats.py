@@ -100,10 +100,16 @@ LIBRARY = {
 """By libdevice's names. `fmodf` takes several programs."""
 
 
+def is_zero(x: Operand) -> bool:
+    return not isinstance(x, Value) and not compact(x).any()
+
+
 def add(scope: Scope, a: Operand, b: Operand) -> Operand:
     for product, other in ((a, b), (b, a)):
         if scope.fuses and isinstance(product, Value) and product.factors:
-            return scope.graph.map(f.FMA, FLOAT, *product.factors, other)
+            total = scope.graph.value(scope.graph.map(f.FMA, FLOAT, *product.factors, other))
+            total.factors = product.factors if is_zero(other) else None
+            return total
     return scope.graph.map(f.ADD, FLOAT, a, b)
 
 

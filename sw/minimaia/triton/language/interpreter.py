@@ -1,6 +1,6 @@
 """Runs the functions, loops and branches of one program."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,7 +57,7 @@ def check(name: str, functions: Sequence[Operation]) -> None:
 
 
 class Interpreter:
-    """`may_cut` is called after each iteration of a loop, where a window may end."""
+    """`is_full` says whether a window should end, given how many iterations of a loop it has."""
 
     def __init__(
         self,
@@ -68,9 +68,9 @@ class Interpreter:
         grid: tuple[int, ...],
         *,
         fuses: bool,
-        may_cut: Callable[[], None],
+        is_full: Callable[[int], bool],
     ) -> None:
-        self._name, self._functions, self._may_cut = name, {x.keyword: x for x in functions}, may_cut
+        self._name, self._functions, self._is_full = name, {x.keyword: x for x in functions}, is_full
         self._kernel = next(x for x in functions if x.text.startswith(" public"))
         self.graph, self.pointers, self.grid, self.fuses = graph, pointers, grid, fuses
         self.program: tuple[int, ...] = ()
@@ -149,30 +149,38 @@ class Interpreter:
     def _closed(self, x: Any) -> Any:
         return x.close(self) if isinstance(x, Sum) else x
 
+    def _iterations(self) -> Iterator[None]:
+        """Take an item as each iteration of a loop begins."""
+        graph, window, count = self.graph, self.graph.window, 0
+        while True:
+            if window is graph.window and self._is_full(count):
+                graph.flush()
+            window, count = graph.window, count + 1 if window is graph.window else 1
+            graph.iteration += 1
+            yield
+
     def _for(self, op: Operation, operands: list[Any]) -> list[Any]:
         bounds, carried = [self.graph.known(x) for x in operands[:3]], operands[3:]
         start, stop, step = (int(unsigned(x) if op.keyword == "unsigned" else x) for x in bounds)
         if step <= 0 and start < stop:
             raise Error(f"a loop from {start} to {stop} in steps of {step} never ends")
-        for index in range(start, stop, max(step, 1)):
-            self.graph.iteration += 1
+        for index, _ in zip(range(start, stop, max(step, 1)), self._iterations(), strict=False):
             carried = self._region(op.regions[0], [np.asarray(index).astype(bounds[0].dtype), *carried])
-            self._may_cut()
         return carried
 
     def _while(self, op: Operation, carried: list[Any]) -> list[Any]:
+        iterations = self._iterations()
         for _ in range(MOST_TRIPS):
             before, changes = carried, self.graph.changes
             condition, *carried = self._region(op.regions[0], carried)
             if not self.graph.known(condition):
                 return carried
-            self.graph.iteration += 1
+            next(iterations)
             carried = self._region(op.regions[1], carried)
             if changes == self.graph.changes and all(map(_same, before, carried)):
                 raise Error(
                     "this loop waits for ever: programs run in order, so none can wait for a later one"
                 )
-            self._may_cut()
         raise Error(f"this loop has not ended after {MOST_TRIPS:,} iterations")
 
     def _branch(self, region: list[Block], op: Operation, operands: list[Any]) -> list[Any]:

@@ -13,14 +13,13 @@ from ...vector import Expr
 from ...vector.expression import copysign
 from ...vector.minifloats import E2M1
 from ..dataflow import functions as f
-from ..dataflow.arrays import compact
 from ..dataflow.functions import Function
 from ..dataflow.graph import Graph
 from ..dataflow.nodes import Operand, Value
 from ..ttir import Operation
 from .blocks import reshape, take
 from .conversions import conversion, rounded
-from .floats import add
+from .floats import add, is_zero
 from .integers import compute
 from .scalars import FLOAT, INT
 from .scope import Scope, runs
@@ -52,8 +51,7 @@ class Sum:
     def close(self, scope: Scope) -> Operand:
         if self.result is None:
             total = reshape(scope.graph, scope.graph.product(self.factors), self.initial.shape)
-            is_zero = not isinstance(self.initial, Value) and not compact(self.initial).any()
-            self.result = total if is_zero else add(scope, self.initial, total)
+            self.result = total if is_zero(self.initial) else add(scope, self.initial, total)
             self.factors, self.initial = [], self.result
         return self.result
 

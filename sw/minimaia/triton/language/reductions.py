@@ -65,6 +65,8 @@ def _reduce(scope: Scope, op: Operation, *values: Operand) -> list[Operand]:
     function = _ALONG_ROWS.get(only.name) if is_plain and rest[0].operands == only.results else None
     is_rows = x.shape[axis] > 1 == prod(x.shape[axis + 1 :])
     if function and is_rows and (x.dtype.kind == "f" or (isinstance(x, Value) and x.dtype == INT)):
+        if function is f.ADD and scope.fuses and isinstance(x, Value) and x.factors:
+            function, x = f.ADD_PRODUCTS, graph.map(f.MULTIPLY, x.dtype, *x.factors)
         result = graph.reduce(function, graph.value(reshape(graph, x, x.shape[: axis + 1])))
         total = reshape(graph, result, x.shape[:axis] + x.shape[axis + 1 :])
         return [rounded(graph, total, only.types[-1].scalar) if function in (f.ADD, f.MULTIPLY) else total]

@@ -22,7 +22,7 @@ from .pieces import Pieces, copy, elementwise
 from .sizes import Sizes
 from .transfers import Transfers
 
-_SUMS = (f.ADD, f.INTEGER_ADD)
+_SUMS = (f.ADD, f.ADD_PRODUCTS, f.INTEGER_ADD)
 _IDEMPOTENT = (f.MAXIMUM, f.MINIMUM, f.MAXIMUM_NUMBER, f.MINIMUM_NUMBER, f.INTEGER_MAXIMUM, f.INTEGER_MINIMUM)
 
 
@@ -109,7 +109,7 @@ class Evaluation:
             partials = [self._task.buffer((result.shape[0], VECTOR_WIDTH), F32)] if len(cuts) > 1 else []
             for across in cuts:
                 root = self._fusion.term(source, part := rows[down, across])
-                self._fusion.fused(root, STREAMS - 1 - len(partials), is_due=False)
+                self._fusion.fused(root, STREAMS - 1 - len(partials), is_due=node.function is f.ADD_PRODUCTS)
                 streams, views = self._streams(root)
                 per_row = tuple(view.shape[1] == 1 for view in views)
                 ends = across is not cuts[0], across is not cuts[-1]
@@ -121,7 +121,7 @@ class Evaluation:
     def _multiply(self, node: Product, positions: Array) -> None:
         _, height, width = node.shape
         out, top = self._task.buffer(positions.shape, F32), 0
-        outer, self._earliest = self._earliest, max(self._earliest, self._iteration(node, positions))
+        outer, self._earliest = self._earliest, max(self._earliest, node.iteration_of(positions))
         for matrix, lines in groupby(positions[:, 0].tolist(), lambda first: first // (height * width)):
             rows = np.array(list(lines)) // width % height
             m, n = largest_block(self._task.config, len(rows), positions.shape[1])
@@ -153,11 +153,8 @@ class Evaluation:
         views = {x: self.view(x.node, x.positions) for x in sorted(streams, key=lambda x: -x.node.height)}
         return streams, [views[term] for term in streams]
 
-    def _iteration(self, node: Node, positions: Array) -> int:
-        return node.iterations[node.member_at(positions.max())]
-
     def _begin(self, node: Node, positions: Array) -> None:
-        iteration = max(self._earliest, self._iteration(node, positions))
+        iteration = max(self._earliest, node.iteration_of(positions))
         self._task.iteration, self._task.source = self.first_iteration + iteration, node.line
 
 
@@ -202,7 +199,8 @@ def _slabs(
         factors = [np.concatenate(side, axis=1) for side in sides]
         for start in range(0, factors[0].shape[1], depth):
             slab = [(own, x[:, start : start + depth]) for own, x in zip(nodes, factors, strict=True)]
-            pads = [padding_of(*side) for side in slab]
-            end = max(pad.start for pad in pads) if all(pad.may is May.ZERO for pad in pads) else depth
+            pads, end = [padding_of(*side) for side in slab], depth
+            if any(May.OTHER not in pad.may for pad in pads):
+                end = max(pad.start for pad in pads) + any(pad.may is not May.ZERO for pad in pads)
             if end:
                 yield [(own, x[:, :end]) for own, x in slab]

@@ -17,7 +17,7 @@ from ...vector.assembler import generate, trace
 from ...vector.expression import Kind
 from ...vector.reductions import fold
 from ..dataflow.arrays import Array, bits_of, distinct
-from ..dataflow.functions import ROUND_TO_BF16, SELECT, Function
+from ..dataflow.functions import ADD_PRODUCTS, ROUND_TO_BF16, SELECT, Function
 from ..dataflow.nodes import Constant, Map, Node
 
 _KINDS: dict[str, Kind] = {"f": "float", "i": "int", "b": "bool"}
@@ -100,7 +100,7 @@ class Fusion:
         for term in terms:
             if not isinstance(node := term.node, Map):
                 continue
-            if not (is_due and term is root) and not _is_worth_fusing(term):
+            if not (is_due and term is root) and not _is_worth_fusing(term, root):
                 continue
             term.operands = []
             for number in range(len(node.args)):
@@ -119,11 +119,13 @@ class Fusion:
         return root
 
 
-def _is_worth_fusing(term: Term) -> bool:
-    """A value that broadcasting repeats is quicker to compute once, by a command of its own."""
+def _is_worth_fusing(term: Term, root: Term) -> bool:
+    """What broadcasting repeats is quicker on its own. An earlier iteration's operands should leave SRAM."""
     assert isinstance(term.node, Map)
-    repeats = distinct(term.positions).size < term.positions.size
-    return not (term.is_shared or repeats or term.node.function is ROUND_TO_BF16)
+    if term.is_shared or term.node.function is ROUND_TO_BF16:
+        return False
+    is_earlier = term.node.iteration_of(term.positions) < root.node.iteration_of(root.positions)
+    return not is_earlier and distinct(term.positions).size == term.positions.size
 
 
 @cache
@@ -154,6 +156,8 @@ def kernel_of(
     """`reduction` is its function, and the bits that it starts from."""
 
     def function(*streams: Expr) -> Expr:
+        if reduction and reduction[0] is ADD_PRODUCTS:
+            return v.dot(*(_expression(factor, streams) for factor in recipe[2:]))
         result = _expression(recipe, streams)
         if reduction is None:
             return result

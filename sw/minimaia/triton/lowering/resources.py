@@ -17,6 +17,10 @@ class Resources:
         self._taken: Counter[int] = Counter()
         self._task: Task | None = None
 
+    @property
+    def has_scratch(self) -> bool:
+        return bool(self._scratch)
+
     def constant(self, data: bytes, like: View) -> View:
         """`data` is laid out as `like`."""
         if data not in self._addresses:

@@ -26,13 +26,22 @@ class Sizes:
         """Of a slab of a product's factors."""
         self._window = window
 
-    @property
-    def capacity(self) -> int:
-        """How many programs or iterations fill the window."""
+    def is_full(self, programs: int) -> bool:
+        """Whether the window should end, with so many programs in it."""
+        needed, capacity = self._members()
+        return programs >= capacity or (programs >= needed and self._window.merged >= capacity)
+
+    def is_full_in_loop(self, iterations: int) -> bool:
+        """The same within a program, where it costs more, since the kernel's values must then be saved."""
+        merged = self._window.merged
+        return merged >= _MOST_MERGED or min(iterations, merged) >= self._members()[1]
+
+    def _members(self) -> tuple[int, int]:
+        """How many fill the vector unit in a reduction, and how many fill a matrix too."""
         window = self._window
         fitting = (MAX_BLOCK**2 if window.has_product else self.elements) // max(1, window.largest)
         needed = ceil_div(self.fewest_rows, window.fewest_reduced_rows or self.fewest_rows)
-        return min(_MOST_MERGED, max(fitting, needed))
+        return needed, min(_MOST_MERGED, max(fitting, needed))
 
     def block(self, rows: int, cols: int) -> tuple[int, int]:
         height = max(1, self.elements // cols // self.fewest_rows) * self.fewest_rows

@@ -12,8 +12,8 @@ from ...tile import Op, Task
 from ...tile.program import Buffer, Instruction
 from .resources import Resources
 
-_SPARE_SHARE = 8
-"""One part in so many of SRAM is left for vector programs, gaps and loads that run ahead."""
+_KEEPING_LOADS, _KEEPING_RESULTS = 5 / 8, 7 / 8
+"""Up to these shares of SRAM. The rest is for vector programs, gaps and the loads that run ahead."""
 
 
 class Spiller:
@@ -21,7 +21,6 @@ class Spiller:
 
     def __init__(self, task: Task, resources: Resources, results: Set[Space]) -> None:
         self._task, self._resources, self._results = task, resources, results
-        self._budget = task.config.sram_bytes - task.config.sram_bytes // _SPARE_SHARE
         self._uses: defaultdict[Buffer, deque[int]] = defaultdict(deque)
         self._held: dict[Buffer, Buffer] = {}
         self._sources: defaultdict[Buffer, list[Instruction] | None] = defaultdict(list)
@@ -36,14 +35,9 @@ class Spiller:
         for x in instructions:
             self._task.source, needed = x.source, _buffers(x)
             absent = [buffer for buffer in needed if buffer not in self._held]
-            while (used := sum(own.size for own in (*self._held, *absent))) > self._budget:
-                if not (others := [buffer for buffer in self._held if buffer not in needed]):
-                    break
-                self._evict(max(others, key=lambda buffer: self._uses[buffer][0]))
-            self.peak = max(self.peak, used)
+            self._make_room(needed, sum(buffer.size for buffer in absent))
             for buffer in absent:
                 self._held[buffer] = own = Buffer(buffer.size, buffer.memory, buffer.contents)
-                own.resident = buffer.resident
                 self._task.buffers.append(own)
                 for load in self._sources[buffer] or ():
                     self._emit(load)
@@ -53,6 +47,17 @@ class Spiller:
                 self._uses[buffer].popleft()
                 if not self._uses[buffer]:
                     del self._held[buffer]
+
+    def _make_room(self, needed: list[Buffer], more: int) -> None:
+        sram = self._task.config.sram_bytes
+        while (used := more + sum(buffer.size for buffer in self._held)) > sram * _KEEPING_LOADS:
+            others = [buffer for buffer in self._held if buffer not in needed]
+            if used <= sram * _KEEPING_RESULTS:
+                others = [buffer for buffer in others if self._sources[buffer]]
+            if not others:
+                break
+            self._evict(max(others, key=lambda buffer: self._uses[buffer][0]))
+        self.peak = max(self.peak, used)
 
     def _record(self, x: Instruction) -> None:
         is_repeatable = x.op in (Op.LOAD, Op.FILL) and not any(

@@ -1,7 +1,6 @@
 """A task for each window, and the tile program that they make together."""
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from .evaluation import Evaluation, unrounded
 from .fusion import shared_nodes
 from .order import ordered
 from .resources import Resources
+from .reuse import dealt, keeping
 from .sizes import Sizes
 from .spill import Spiller
 from .transfers import Transfers
@@ -37,6 +37,9 @@ class Builder:
         self.written: set[Space] = set()
         self._peak = self._round_stamp = 0
         self._round_loads: list[Load] = []
+        self._read: set[Space] = set()
+        self._is_independent = True
+        """Whether the tasks may go in any order."""
 
     def add(self, window: Window) -> None:
         stores = {node: offsets for node in window.stores if (offsets := final_offsets(node)).max() >= 0}
@@ -46,6 +49,8 @@ class Builder:
         memories = [node.memory for node in loads] + [node.memory for node in stores]
         self.memories |= {memory.view.space: memory for memory in memories}
         self.written |= (results := {node.memory.view.space for node in stores})
+        self._read |= {node.memory.view.space for node in loads}
+        self._is_independent &= not window.overwritten and self._read.isdisjoint(self.written)
 
         transfers, sizes = Transfers(task, self.resources), Sizes(self._machine.config, window)
         transfers.on_crawl = lambda far: self._on_crawl(task.source) if far.space in self.memories else None
@@ -73,19 +78,13 @@ class Builder:
         self.instructions += len(task.instructions)
 
     def program(self) -> TileProgram:
-        """What several tasks load stays in the SRAM that two tasks leave over, unless it may change."""
-        tasks_of: Counter[tuple[Hashable, int, int | None]] = Counter()
-        for task in self.tasks:
-            for buffer in task.buffers:
-                source = buffer.contents[0].space if isinstance(buffer.contents, tuple) else None
-                if source in self.written or isinstance(source, Scratch):
-                    buffer.contents = None
-            tasks_of.update({(x.contents, x.size, task.tile) for x in task.buffers if x.contents})
-        repeated: Counter[int | None] = Counter()
-        for (_, size, tile), count in tasks_of.items():
-            repeated[tile] += size * (count > 1)
-        spare = max(0, self._machine.config.sram_bytes - 2 * self._peak)
-        return TileProgram(self.tasks, resident_bytes=min(spare, max(repeated.values(), default=0)))
+        for buffer in (buffer for task in self.tasks for buffer in task.buffers):
+            source = buffer.contents[0].space if isinstance(buffer.contents, tuple) else None
+            if source in self.written or isinstance(source, Scratch):
+                buffer.contents = None
+        tiles, is_free = self._machine.tiles, self._is_independent and not self.resources.has_scratch
+        tasks = dealt(self.tasks, tiles) if is_free and tiles > 1 else self.tasks
+        return keeping(tasks, self._machine.config.sram_bytes - 2 * self._peak)
 
     def _next_tile(self, window: Window, loads: list[Load]) -> int:
         """The next in turn. A task that depends on another of its round starts a new one."""

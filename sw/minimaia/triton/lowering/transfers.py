@@ -30,7 +30,7 @@ class Transfers:
 
     def buffer(self, shape: Shape, format: Format, *, of: View | None = None) -> View:
         packed = format.row_bytes(shape[1]) < _PADDED_FROM_WORDS * self.task.config.word_bytes
-        return self.task.buffer(shape, format, packed=packed, of=of, resident=of is not None)
+        return self.task.buffer(shape, format, packed=packed, of=of)
 
     def constant(self, bits: Array, format: Format) -> View:
         """A matrix of 32-bit values in SRAM."""
