@@ -24,7 +24,7 @@ from minimaia.aten.schemas import mapped, packets, tensors_in
 from verif.torch_backend.opinfo import as_graph, eagerly
 from verif.torch_backend.tolerances import WITH_MOMENTS
 
-TOLERANCE = {torch.bfloat16: 2**-3, None: 2**-5}
+TOLERANCE = {torch.bfloat16: 2**-3, torch.float16: 2**-3, None: 2**-5}
 """Of the largest result or 1. Products round their factors to BF16, and an entry may chain many."""
 UNDEFINED = ("empty", "new_empty", "resize_", "resize_as_")
 """Entries whose names start so return memory that nothing has written."""
@@ -153,7 +153,7 @@ def failure(name, function, operands, mode, gradient, tolerance):
         run(on_cpu)
     if (
         name in WITH_MOMENTS and tolerance == TOLERANCE[torch.bfloat16]
-    ):  # As on CUDA, those of a BF16 norm are FP32.
+    ):  # As on CUDA, those of a 16-bit norm are FP32.
         function = partial(first_result, function)
     want = run(on_cpu)
     tolerance = None if draws.seen or name.startswith(UNDEFINED) else tolerance
