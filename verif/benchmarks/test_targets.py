@@ -12,12 +12,17 @@ NOT_YET_MET = {"gemm-100x70x130"}
 
 
 def case(job):
-    long = job.work(TILE) / job.target > MOST_QUICK_CYCLES
+    long = job.work(TILE) / job.target > MOST_QUICK_CYCLES or job.configure(TILE).is_cluster
     return pytest.param(job, id=job.name, marks=[pytest.mark.full] * long)
 
 
 @pytest.mark.parametrize(
-    "job", [case(job) for job in GROUPS["kernels"] + GROUPS["random"] if job.name not in NOT_YET_MET]
+    "job",
+    [
+        case(job)
+        for job in GROUPS["kernels"] + GROUPS["random"] + GROUPS.get("triton", [])
+        if job.name not in NOT_YET_MET
+    ],
 )
 def test_job_is_right_and_meets_its_target(job):
     record = runner.measure(job, TILE)

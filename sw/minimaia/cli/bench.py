@@ -25,6 +25,7 @@ from ..tools.bench import jobs, runner, simulator, tables
 from ..tools.bench.job import Job
 from ..tools.bench.runner import Record
 from ..tools.bench.simulator import Benchmark
+from ..tools.bench.triton_jobs import has_triton
 from .common import add_backend_arguments, check_profile, profiled
 
 JSON_VERSION = 1
@@ -40,8 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "jobs",
         nargs="*",
         metavar="JOB",
-        help="a job, a pattern like 'gemm-*', or a group: kernels, nvdla, random, general, simulator or all "
-        f"(default: {' '.join(DEFAULT)})",
+        help="a job, a pattern like 'gemm-*', or a group: kernels, nvdla, random, general, triton, "
+        f"simulator or all (default: {' '.join(DEFAULT)})",
     )
     parser.add_argument("--list", action="store_true", help="name the jobs, and run nothing")
     parser.add_argument("--seed", type=int, default=0, help="of the data and the random shapes (default: 0)")
@@ -87,6 +88,8 @@ def _select(words: Sequence[str], seed: int) -> Selection:
     chosen: set[str] = set()
     for word in words:
         found = [job.name for group, job in plan if word in ("all", group) or fnmatchcase(job.name, word)]
+        if not found and word.startswith("triton") and not has_triton():
+            raise ToolchainError("these jobs need Triton and PyTorch: pip install 'minimaia[triton]'")
         if not found:
             near = get_close_matches(word, {name for group, job in plan for name in (group, job.name)}, n=1)
             hint = f"did you mean {near[0]}?" if near else "`minimaia bench --list` names them"

@@ -164,9 +164,8 @@ class Runtime:
         """
         self.driver.check()
         storages, results = list(tensors.values()), [tensors[space] for space in written]
-        blocks = self._library.keyed(
-            key, name, lambda: Compilation(self.machine(), program or TileProgram(()))
-        )
+        compilation = Compilation(self.machine(), program or TileProgram(()))
+        blocks = self._library.keyed(key, name, lambda: compilation)
         addresses = {space: storage.address for space, storage in tensors.items()}
         self._submit(Operation(source, storages, results, active_call.get()), blocks, addresses, storages)
 

@@ -93,9 +93,7 @@ class Arguments:
         if tensor.layout is not torch.strided or tensor.is_nested:
             raise Error(f"{name} is sparse or nested, so it has no address")
         if not is_tracked(tensor):
-            raise Error(
-                f'{name} is on {tensor.device}, and a kernel takes tensors on "{DEVICE}": move it there'
-            )
+            raise Error(f'{name} is on {tensor.device}, and a kernel needs it on "{DEVICE}"')
         cell, size = cell_of(tensor), tensor.element_size()
         if cell not in self._cells:
             value_of(tensor)

@@ -10,27 +10,23 @@ import torch
 from ... import vector as v
 from ...graph.steps import Function
 from ...vector import Expr
-from ...vector.expression import copysign
+from ...vector.elementary import ceil, floor, trunc
 from ...vector.functions import erf, expm1, log1p, rint
+from ...vector.minifloats import HALF
 from ...vector.powers import ldexp, log2, log10, power
 from ..values import Value
 from .building import Operand, check_floating, constant, elementwise, lowers
 
-
-def _floor(x: Expr) -> Expr:
-    return rint(x) - (x < rint(x))
-
-
 _FUNCTIONS: dict[str, Function] = {
     "abs": abs,
-    "ceil": lambda x: -_floor(-x),
+    "ceil": ceil,
     "cos": v.cos,
     "div.Tensor div.Scalar": operator.truediv,
     "erf": erf,
     "exp": v.exp,
     "exp2": v.exp2,
     "expm1": expm1,
-    "floor": _floor,
+    "floor": floor,
     "isinf": lambda x: abs(x) == math.inf,
     "isnan": lambda x: x != x,
     "log": v.log,
@@ -55,7 +51,7 @@ _FUNCTIONS: dict[str, Function] = {
     "sin": v.sin,
     "sqrt": v.sqrt,
     "tanh": v.tanh,
-    "trunc": lambda x: copysign(_floor(abs(x)), x),
+    "trunc": trunc,
     "where.self": v.where,
 }
 
@@ -91,15 +87,7 @@ def _to_bf16(x: Expr) -> Expr:
     return v.where(x == x, v.from_bits(bits + (bits >> 16 & 1) + 0x7FFF & -0x1_0000), x)
 
 
-def _to_f16(x: Expr) -> Expr:
-    """Likewise, but a zero may lose its sign."""
-    binade = v.minimum(v.maximum(v.from_bits(v.to_bits(x) & 0x7F80_0000), 2.0**-14), 2.0**15)
-    # The last bit of this sum weighs as much as that of binary16.
-    nearest = v.fma(binade, -1.5 * 2**13, v.fma(binade, 1.5 * 2**13, x))
-    return v.where(abs(nearest) < 2.0**16, nearest, x * math.inf)
-
-
-_ROUNDINGS = {torch.bfloat16: _to_bf16, torch.float16: _to_f16}
+_ROUNDINGS = {torch.bfloat16: _to_bf16, torch.float16: HALF.rounded}
 
 for _names, _function in _FUNCTIONS.items():
     lowers(_names)(partial(_apply, _function))

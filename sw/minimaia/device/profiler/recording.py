@@ -1,5 +1,6 @@
 """What a profile holds. Times are cycles of the hardware's counter, from the start of the profile."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -122,6 +123,16 @@ class Recording:
             rows[lane : lane + 1] = [command.end]
             lanes.append(lane)
         return lanes
+
+    def inner_lines(self) -> list[tuple[str, int, int]]:
+        """Each line of a Triton kernel or a `Program`, longest first, with its commands and their cycles."""
+        counts, cycles, ends = Counter[str](), Counter[str](), Counter[str]()
+        for command in sorted(self.commands, key=lambda command: command.start):
+            if command.state == "complete" and (line := command.source) != self.calls[command.operation].name:
+                counts[line] += 1
+                cycles[line] += max(0, command.end - max(command.start, ends[line]))
+                ends[line] = max(ends[line], command.end)
+        return [(line, counts[line], total) for line, total in cycles.most_common()]
 
     def operations(self) -> list[Work]:
         """Each line of the script, longest first, with the cycles in which any of its commands ran."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -12,10 +13,11 @@ from ... import ops
 from ...base.cutting import round_up
 from ...base.roofline import roofline_cycles
 from ...base.view import Shape, View
+from ...device import Device
 from ...runtime import Tensor
 from . import references
 
-Measure = Literal["peak", "roofline", "padded_roofline", "elements_per_cycle"]
+Measure = Literal["peak", "roofline", "padded_roofline", "elements_per_cycle", "library", "one_tile"]
 
 
 class Operand(NamedTuple):
@@ -39,6 +41,10 @@ class Job:
     settings: Mapping[str, Any] = field(default_factory=dict)
     """They replace the configuration's."""
     baselines: Mapping[str, int] = field(default_factory=dict)
+    rival: "Job | None" = None
+    """If there is one, the score is its cycles over this job's."""
+    context: Callable[[Device], AbstractContextManager[object]] = nullcontext
+    """What `op` must run within."""
 
     @property
     def input_bytes(self) -> int:
@@ -56,11 +62,11 @@ class Job:
         return roofline_cycles(config, self.macs, self.compulsory_bytes)
 
     def work(self, config: Config) -> float:
-        """The job's score is this over its cycles."""
+        """The job's score is this over its cycles, unless it has a rival."""
         match self.measure:
             case "peak":
                 return self.macs / config.macs_per_cycle
-            case "roofline":
+            case "roofline" | "library" | "one_tile":
                 return self.roofline(config)
             case "padded_roofline":
                 (m, n), k = self.result, self.operands[0].shape[-1]

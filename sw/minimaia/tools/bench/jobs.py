@@ -8,13 +8,16 @@ from ... import ops
 from . import baselines, references
 from .general import general
 from .job import Job, Measure, Operand, gemm
+from .triton_jobs import has_triton, triton_jobs
 
 NVDLA_SPEEDUP = 1.25
 RANDOM_SHAPES = 20
 
 
 def groups(seed: int) -> dict[str, list[Job]]:
-    return {"kernels": _kernels(), "nvdla": _nvdla(), "random": _random(seed), "general": general(seed)}
+    """`triton` is there only if Triton is installed."""
+    found = {"kernels": _kernels(), "nvdla": _nvdla(), "random": _random(seed), "general": general(seed)}
+    return found | ({"triton": triton_jobs(seed)} if has_triton() else {})
 
 
 def _kernels() -> list[Job]:

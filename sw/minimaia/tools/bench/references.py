@@ -37,6 +37,10 @@ def linear(x: Array, w: Array) -> Expected:
     return Expected(x @ columns, (x.shape[-1] / 16 + 32) * 2.0**-23 * (np.abs(x) @ np.abs(columns)))
 
 
+def matmul(a: Array, b: Array) -> Expected:
+    return linear(a, b.T)
+
+
 def linear_gelu(x: Array, w: Array, bias: Array) -> Expected:
     sums, bound = linear(x, w)
     sums += bias

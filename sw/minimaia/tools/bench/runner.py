@@ -40,6 +40,7 @@ def measure(
 ) -> Record:
     """`watch` is entered around the timed work."""
     target = job.target if has_targets(config) else None
+    rival = job.rival and measure(job.rival, config, backend, seed)
     config = job.configure(config)
     normal = np.random.default_rng(seed).standard_normal
     data = [normal(shape, np.float32) * deviation for shape, _, deviation in job.operands]
@@ -53,7 +54,7 @@ def measure(
     def rate(work: float) -> float | None:
         return work / used.cycles if used.cycles else None
 
-    score = rate(job.work(config))
+    score = rate(rival["cycles"] if rival else job.work(config))
     return {
         "name": job.name,
         "cycles": used.cycles,
@@ -99,7 +100,7 @@ def cluster_mean(records: Sequence[Record]) -> Record | None:
 
 
 def _run(job: Job, config: Config, backend: str, data: Sequence[Array], watch: Watcher) -> _Run:
-    with Device(config, backend) as dev:
+    with Device(config, backend) as dev, job.context(dev):
         tensors = [
             dev.tensor(array, operand.format) for array, operand in zip(data, job.operands, strict=True)
         ]

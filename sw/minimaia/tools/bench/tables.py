@@ -10,6 +10,8 @@ _MEASURES = {
     "roofline": ("{:.1%} of roofline", "{:.0%}"),
     "padded_roofline": ("{:.1%} of padded roofline", "{:.0%}"),
     "elements_per_cycle": ("{:.2f} elements a cycle", "{:.3g}"),
+    "library": ("{:.1%} of the library", "{:.0%}"),
+    "one_tile": ("{:.2f}x one tile", "{:.3g}x"),
 }
 
 

@@ -13,7 +13,6 @@ from ..dataflow.functions import SELECT, Function
 from ..dataflow.graph import Graph
 from ..dataflow.nodes import Operand, Value
 from ..ttir import Operation
-from .pointers import ADDRESS_MASK
 from .scalars import INT, SCALARS
 from .scope import Scope, runs
 
@@ -151,12 +150,12 @@ def _advancing(size: int) -> Function:
 
 @runs("tt.ptr_to_int")
 def _address(scope: Scope, op: Operation, pointer: Operand) -> Array:
-    return np.asarray(scope.graph.known(pointer) & ADDRESS_MASK)
+    return scope.pointers.to_integers(scope.graph.known(pointer))
 
 
 @runs("tt.int_to_ptr")
 def _pointer(scope: Scope, op: Operation, address: Operand) -> Array:
-    return scope.graph.known(address)
+    return scope.pointers.from_integers(scope.graph.known(address))
 
 
 @runs("llvm.intr.assume ttg.barrier gpu.barrier")

@@ -27,8 +27,6 @@ from .scope import Scope, runs
 _BF16_OVERFLOW = 2.0**128 - 2.0**119
 _EXACT_DEPTH = 1024
 """FP32 holds every sum of so many products of 8-bit integers."""
-_FINITE_PART = Function(lambda x: v.where(abs(x) < _BF16_OVERFLOW, x, copysign(1.0, x)))
-"""An infinity stays in the last part, which meets only the other factor's first. So no NaN comes of it."""
 _FP4 = Function(lambda packed, shift: E2M1.decoded(packed >> shift))
 
 
@@ -37,7 +35,15 @@ def _power_of_two(code: Expr) -> Expr:
     return v.where(exponent == 0xFF, math.nan, v.from_bits(v.maximum(exponent << 23, 1 << 22)))
 
 
-_E8M0 = Function(_power_of_two)
+def _leading(x: Expr) -> Expr:
+    """What a part is rounded from. Its lowest bit sends ties away from zero, as `precision="high"` does.
+
+    An infinity stays in the last part, which meets only the other factor's first. So no NaN comes of it.
+    """
+    return v.where(abs(x) < _BF16_OVERFLOW, v.from_bits(v.to_bits(x) | 1), copysign(1.0, x))
+
+
+_E8M0, _LEADING = Function(_power_of_two), Function(_leading)
 
 
 @dataclass
@@ -62,7 +68,8 @@ def _accumulated(scope: Scope, a: Operand, b: Operand, total: Operand | Sum, par
     if all(isinstance(x, Value) and x.node.format is BF16 for x in (a, b)):
         parts = 1
     left, right = (_split(graph, reshape(graph, x, (-1, *x.shape[-2:])), parts) for x in (a, b))
-    factors = [x for i in range(parts) for j in range(parts - i) for x in (left[i], right[j])]
+    terms = [(left[rank - i], right[i]) for rank in reversed(range(parts)) for i in range(rank + 1)]
+    factors = [x for term in terms for x in term]
     if not isinstance(total, Sum):
         return Sum(factors, total)
     # Factors that come from other products would all have to wait in SRAM for the last of them.
@@ -75,7 +82,7 @@ def _split(graph: Graph, x: Operand, count: int) -> list[Operand]:
     """The tensor unit rounds the last part itself."""
     parts = []
     for _ in range(count - 1):
-        parts.append(graph.map(f.ROUND_TO_BF16, FLOAT, graph.map(_FINITE_PART, FLOAT, x)))
+        parts.append(graph.map(f.ROUND_TO_BF16, FLOAT, graph.map(_LEADING, FLOAT, x)))
         x = graph.map(f.SUBTRACT, FLOAT, x, parts[-1])
     return [*parts, x]
 
