@@ -23,7 +23,7 @@ def render(result):
     groups = jobs.groups(result["seed"])
     measured = {record["name"]: record for record in result["jobs"]}
     missing = [job for members in groups.values() for job in members if job.name not in measured]
-    if missing or (result["config"], result["backend"]) != ("tile", "rtl"):
+    if missing or "triton" not in groups or (result["config"], result["backend"]) != ("tile", "rtl"):
         raise ValueError("the page needs all of `minimaia bench all`, for `tile` on the RTL")
 
     def markdown(rows):

@@ -41,7 +41,7 @@ class Pointers:
         self._find = find
         self._regions: dict[int, Region] = {}
         self._top_bits = [0]
-        """For each number, what it replaces. They are 0 in a real address, but any integer can be a pointer."""
+        """For each number, what it replaces. A real address has 0, but any integer can be a pointer."""
 
     def add(self, region: Region, address: int) -> Array:
         self._regions[number := self._number_for(0)] = region
@@ -70,9 +70,7 @@ class Pointers:
         while left is None or left.any():
             first = int(pointer.flat[0 if left is None else left.argmax()])
             number, size = _top(first), SCALARS[scalar].size
-            region = (
-                self._regions[number - 1] if 0 < number <= len(self._regions) else self._find(first, scalar)
-            )
+            region = self._regions.get(number) or self._find(first, scalar)
             if region is None:
                 raise Error(f"no tensor has the address {int(self.to_integers(np.asarray(first))):#x}")
             if size != SCALARS[region.scalar].size:
