@@ -29,6 +29,15 @@ _REFUSING_MODES = ("invoke_quant", "invoke_subgraph", "scan", "strict_mode")
 _TRITON_KERNEL = "triton_kernel_wrapper_mutation"
 _FORGETS_OUT = torch.ops.aten.linalg_matrix_rank
 """Under any dispatch mode, PyTorch's kernel never writes its `out=`."""
+_grouped = torch.ops.aten._grouped_mm
+_GROUPED_PRODUCTS: dict[str, Callable[..., Any]] = {
+    "transformers::grouped_mm_fallback": _grouped,
+    "transformers::grouped_mm_fallback_backward": lambda x, w, ends, gradient: (
+        _grouped(gradient, w.mT, ends),
+        _grouped(x.T, gradient, ends),
+    ),
+}
+"""Dynamo traces PyTorch's grouped product only in BF16, so `transformers` has these operators for it."""
 
 
 def backend(
@@ -124,6 +133,9 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
             return self._unfold(func, args, kwargs)
         if any(map(is_wrapper, types)):
             return NotImplemented
+        if grouped := _GROUPED_PRODUCTS.get(func.name()):
+            with self:
+                return grouped(*args, **kwargs)
         if func in WHOLE and (results := lower_whole(func, args, kwargs)) is not NotImplemented:
             return results
         if func.overloadpacket is _FORGETS_OUT and "out" in kwargs:

@@ -3,7 +3,7 @@
 import argparse
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ..torch.generation import DecodeStep
 
 LONG_SECONDS = 10
+_SMALLEST, _HOTTEST = 1e-9, 1e9
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +31,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("prompt", metavar="PROMPT")
     parser.add_argument("--tokens", type=positive, default=16, help="the most to generate (default: 16)")
     parser.add_argument("--weights", metavar="FORMAT", default="mx9", help="their format (default: mx9)")
+    sampling = parser.add_argument_group(
+        "sampling", "With any of the first three, tokens are drawn at random."
+    )
+    sampling.add_argument(
+        "--temperature", type=_between(0, _HOTTEST), help="divides the logits (default: 1); 0 is greedy"
+    )
+    sampling.add_argument("--top-k", type=positive, metavar="K", help="keep only the K likeliest")
+    sampling.add_argument(
+        "--top-p",
+        type=_between(_SMALLEST, 1),
+        metavar="P",
+        help="keep the fewest whose probabilities reach P",
+    )
+    sampling.add_argument("--seed", type=int, default=0, help="of the random numbers (default: 0)")
     parser.add_argument("--chat", action="store_true", help="put the prompt into the model's chat template")
     parser.add_argument(
         "--prefill-on-model", action="store_true", help="read the prompt on the model, which is quicker"
@@ -39,16 +54,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> bool:
     config, default = resolve_config(args.config), weight_format(args.weights)
-    weights = {"*": default} | layer_formats(args.layer)
+    chosen = layer_formats(args.layer)
     check_profile(args)
     check_folder(args.model)
     need_torch()
     with busy("importing PyTorch"):
         from ..torch import use
-        from ..torch.generation import Decoder
-        from ..torch.loading import check_patterns, check_tokens, load, longest_context
+        from ..torch.generation import Decoder, Sampler
+        from ..torch.loading import check_patterns, check_tokens, load, longest_context, stored_formats
 
     model, tokenizer = load(args.model, only_generators=True)
+    weights = (
+        {"*": default}
+        | {key: x for key, x in stored_formats(args.model, model).items() if key not in chosen}
+        | chosen
+    )
     check_patterns(model, weights)
     prompt = unread = _tokens(tokenizer, args.prompt, args.chat)
     check_tokens(model, prompt)
@@ -59,7 +79,12 @@ def run(args: argparse.Namespace) -> bool:
         )
     ends = model.generation_config.eos_token_id
     ends = ends if isinstance(ends, list) else [ends]
-    decoder, text = Decoder(model, len(prompt) + args.tokens), _Text(tokenizer, prompt, shown=not args.json)
+    temperature = float(bool(args.top_k or args.top_p)) if args.temperature is None else args.temperature
+    sampler = Sampler(temperature * (temperature >= _SMALLEST), args.top_k, args.top_p or 1, args.seed)
+    decoder, text = (
+        Decoder(model, len(prompt) + args.tokens, sampler),
+        _Text(tokenizer, prompt, shown=not args.json),
+    )
 
     steps: list[DecodeStep] = []
     with Device(config, args.backend, waves=args.waves) as dev:
@@ -85,6 +110,15 @@ def run(args: argparse.Namespace) -> bool:
     result |= _figures(steps[:1], steps[1:]) if len(unread) > 1 else _figures([], steps)
     show(args, result, _rows(result))
     return True
+
+
+def _between(low: float, high: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not low <= float(text) <= high:
+            raise argparse.ArgumentTypeError(f"expected a number from {low:g} to {high:g}, not {text!r}")
+        return float(text)
+
+    return number
 
 
 def _tokens(tokenizer: Any, prompt: str, chat: bool) -> list[int]:

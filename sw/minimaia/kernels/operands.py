@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
-from minimaia_hw.spec.config import Config
+from minimaia_hw.spec.config import VECTOR_WIDTH, Config
 from minimaia_hw.spec.formats import BF16, F16, F32, STREAM_FORMATS, Format
 
-from ..base.cutting import round_up
+from ..base.cutting import ceil_div, round_up
 from ..base.reshaping import merge_axes
-from ..base.view import View
+from ..base.view import Shape, View
 from ..tile import Task
+from ..vector import Kernel
 
 BLOCK_ELEMENTS = 4096
 """Enough to make command fetch a small part of the traffic, and no more, so that the pipeline fills soon."""
@@ -107,3 +108,30 @@ def fetch(task: Task, operand: View | Constant) -> View:
         return task.constant(*operand)
     matrix = distinct(operand)
     return task.fetch(matrix, streamed(matrix.format), packed=packs(matrix))
+
+
+def run_flat(task: Task, kernel: Kernel, outputs: Sequence[View], inputs: Sequence[View]) -> None:
+    """For a kernel that does not ask where an element is. Few rows, or short ones, are laid out anew.
+
+    The vector unit works on several rows at once, and on 16 columns of each.
+    """
+    views, (rows, cols), group = [*outputs, *inputs], outputs[0].shape, max(1, task.config.vector_lanes // 2)
+    if (
+        rows > 1
+        and cols < VECTOR_WIDTH
+        and all(x.size == 1 or (x.shape == (rows, cols) and rows_abut(x)) for x in views)
+    ):
+        views, rows, cols = [_folded(x, 0, (1, x.size)) for x in views], 1, rows * cols
+    width, rest = divmod(cols, group)
+    if rows >= group or rows * (ceil_div(width, VECTOR_WIDTH) + bool(rest)) >= ceil_div(cols, VECTOR_WIDTH):
+        task.vector(kernel, views[: len(outputs)], views[len(outputs) :], shape=(rows, cols))
+        return
+    for row, (start, shape) in product(range(rows), ((0, (group, width)), (cols - rest, (1, rest)))):
+        if shape[1]:
+            lines = (x.block(row if x.shape[0] > 1 else 0, 1, 0, cols) for x in views)
+            parts = [x if x.size == 1 else _folded(x, start, shape) for x in lines]
+            task.vector(kernel, parts[: len(outputs)], parts[len(outputs) :], shape=shape)
+
+
+def _folded(view: View, start: int, shape: Shape) -> View:
+    return View.dense(view.address + start * view.format.block_bytes, shape, view.format, view.space)

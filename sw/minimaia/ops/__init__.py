@@ -25,6 +25,7 @@ from .elementwise import (
 from .functions import apply
 from .images import conv2d, max_pool2d
 from .movement import cast, concatenate, embedding, transpose
+from .ordering import cumsum, sort, topk
 from .products import linear, matmul, mlp
 from .rows import argmax, layer_norm, max, mean, rms_norm, softmax, sum
 
@@ -37,6 +38,7 @@ __all__ = [
     "concatenate",
     "conv2d",
     "cos",
+    "cumsum",
     "div",
     "embedding",
     "exp",
@@ -59,10 +61,12 @@ __all__ = [
     "silu",
     "sin",
     "softmax",
+    "sort",
     "sqrt",
     "sub",
     "sum",
     "tanh",
+    "topk",
     "transpose",
     "where",
 ]

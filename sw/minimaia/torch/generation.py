@@ -1,7 +1,8 @@
-"""Greedy decoding of a causal language model of `transformers`, with its cache in device memory."""
+"""Decoding of a causal language model of `transformers`, with its cache in device memory."""
 
 import inspect
-from collections.abc import Sequence
+import random
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -23,6 +24,32 @@ class DecodeStep(NamedTuple):
     compulsory_bytes: int
     """Each weight and the cache once, as they are stored. A lookup's few rows count for nothing."""
     roofline_cycles: float
+
+
+class Sampler:
+    """Chooses a token as `transformers` does: by the temperature, then `top_k`, then `top_p`."""
+
+    def __init__(self, temperature: float, top_k: int | None, top_p: float, seed: int) -> None:
+        self._temperature, self._top_k, self._top_p = temperature, top_k, top_p
+        self._random = random.Random(seed)
+
+    def __call__(self, logits: torch.Tensor) -> torch.Tensor:
+        """All on the device, but for one random number."""
+        if not self._temperature:
+            return logits.argmax()
+        tokens = None
+        if self._top_k or self._top_p < 1:
+            logits, tokens = logits.topk(min(self._top_k or len(logits), len(logits)))
+        weights = ((logits - logits.max()) / self._temperature).softmax(0)
+        sums = weights.cumsum(0)
+        total = sums[-1]
+        if self._top_p < 1:
+            # A token stays unless those before it reach top_p by themselves.
+            weights = torch.where(sums - weights < self._top_p, weights, 0)
+            total = weights.sum()
+        is_past = torch.where(sums > total * self._random.random(), 2.0, 1.0)
+        place = torch.where(weights > 0, is_past, 0).argmax()
+        return place if tokens is None else tokens[place]
 
 
 class _Layer(DynamicLayer):  # type: ignore[misc]
@@ -51,12 +78,14 @@ class _Layer(DynamicLayer):  # type: ignore[misc]
 class Decoder:
     """It runs on the device of the `use` block around each call. The cache follows it to another."""
 
-    def __init__(self, model: Any, capacity: int) -> None:
+    def __init__(
+        self, model: Any, capacity: int, choose: Callable[[torch.Tensor], torch.Tensor] = torch.argmax
+    ) -> None:
         takes = inspect.signature(model.forward).parameters
         # Such a model would ignore the cache, and see each token without those before it.
         if "cache" not in takes and "past_key_values" not in takes:
             raise ShapeError(f"{type(model).__name__} takes no cache, and generating needs one")
-        self._model = model.to(DEVICE)
+        self._model, self._choose = model.to(DEVICE), choose
         self._cache: Any = DynamicCache(config=model.config)
         self._cache.layers = [
             _Layer(capacity) if type(layer) is DynamicLayer else layer for layer in self._cache.layers
@@ -79,7 +108,7 @@ class Decoder:
         session = current()
         before = session.device.counters()
         with session.counting_parameters() as parameters, session.deferred():
-            token = self._logits(tokens).argmax()
+            token = self._choose(self._logits(tokens))
         used = session.device.counters() - before
 
         cached = [getattr(layer, name, None) for layer in self._cache.layers for name in ("keys", "values")]

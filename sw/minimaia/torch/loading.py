@@ -20,17 +20,17 @@ def load(name: str, *, only_generators: bool = False) -> tuple[Any, Any]:
     transformers.logging.set_verbosity_error()
     if not sys.stderr.isatty():
         transformers.logging.disable_progress_bar()
-    with _explained(name):
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    config = _config(name)
     generates = not set(config.architectures or ()).isdisjoint(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values())
     if config.is_encoder_decoder or (only_generators and not generates):
         wanted = "a causal language model" if only_generators else "a text encoder or a causal language model"
         raise ShapeError(f"{name} is a {(config.architectures or [config.model_type])[0]}, not {wanted}")
 
     kind = transformers.AutoModelForCausalLM if generates else transformers.AutoModel
+    options = {"quantization_config": transformers.Mxfp4Config(dequantize=True)} if _is_mxfp4(config) else {}
     with _explained(name):
         model, loaded = kind.from_pretrained(
-            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, **options
         )
     if model.main_input_name != "input_ids":
         raise ShapeError(f"{name} takes {model.main_input_name}, not text")
@@ -43,6 +43,16 @@ def load(name: str, *, only_generators: bool = False) -> tuple[Any, Any]:
     if len(tokenizer) <= len(tokenizer.all_special_tokens):
         raise FileError(f"cannot load {name}: it has no tokenizer")
     return model.eval().requires_grad_(False), tokenizer
+
+
+def stored_formats(name: str, model: Any) -> dict[str, str]:
+    """The layers that the checkpoint holds in MXFP4: its stacks of experts.
+
+    FP32 holds their values exactly, and so does MXFP4 again, whichever way their scales were rounded.
+    """
+    if not _is_mxfp4(_config(name)):
+        return {}
+    return {key.rpartition(".")[0]: "mxfp4" for key, weight in model.named_parameters() if weight.dim() == 3}
 
 
 def check_patterns(model: Any, patterns: Iterable[str]) -> None:
@@ -66,6 +76,15 @@ def has_matrix(layer: torch.nn.Module) -> bool:
 
 def longest_context(model: Any) -> int:
     return getattr(model.config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
+
+
+def _config(name: str) -> Any:
+    with _explained(name):
+        return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+
+
+def _is_mxfp4(config: Any) -> bool:
+    return (getattr(config, "quantization_config", None) or {}).get("quant_method") == "mxfp4"
 
 
 @contextmanager

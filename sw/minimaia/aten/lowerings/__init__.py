@@ -9,6 +9,8 @@ from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._ops import OpOverload
 
 from . import attention, indexing, movement, norms, pointwise, products, reductions, windows  # noqa: F401
+
+from . import ordering, scattering  # noqa: F401  # isort: skip
 from .building import LOWERINGS
 
 __all__ = ["LOWERINGS", "WHOLE", "decompositions"]
@@ -41,6 +43,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     table: dict[OpOverload, Any] = {**core_aten_decompositions(), **get_decompositions(more)}
     table[aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = attention.backward
     table[aten.equal.default] = lambda a, b: a.shape == b.shape and bool((a == b).all())
+    table |= ordering.DECOMPOSITIONS
     margin_loss = aten.multilabel_margin_loss_forward.default
     # Tracing under autograd takes this operator apart before it looks in any table.
     table[margin_loss] = margin_loss.py_kernels[torch._C.DispatchKey.Autograd] = _multilabel_margin_loss

@@ -32,11 +32,14 @@ from .products import weight_format
 aten = torch.ops.aten
 
 
+def check_rows(ids: torch.Tensor, count: int) -> None:
+    if (outside := (ids < 0) | (ids >= count)).any():
+        raise IndexError(f"index {int(ids[outside][0])} is outside a table of {count} rows")
+
+
 @lowers("embedding")
 def embedding(out: Value, table: Value, ids: Value, *_: Any, **__: Any) -> None:
-    known = contents(ids)
-    if (outside := (known < 0) | (known >= table.shape[0])).any():
-        raise IndexError(f"index {int(known[outside][0])} is outside a table of {table.shape[0]} rows")
+    check_rows(known := contents(ids), table.shape[0])
     inputs = [table, Value.of_host(known.reshape(1, -1).clone())]
     format = weight_format(table, None)
     writing(out, (ids.size, table.shape[1]), lambda to: current().queue(Gather(to, [*inputs], format)))
@@ -59,29 +62,36 @@ def _rearranged(op: OpOverload, *args: Any, **kwargs: Any) -> Value:
         pool = joined.buffer
 
     args, kwargs = mapped(
-        (args, kwargs), Value, lambda x: _addresses(sources[x]) if x in sources else contents(x)
+        (args, kwargs), Value, lambda x: addresses_of(sources[x]) if x in sources else contents(x)
     )
     addresses = op(*args, **kwargs)
     out = Value.new(addresses.shape, pool.dtype)
     if out.size:
-        width = _run_length(addresses)
+        width = run_length(addresses)
         table = Value(pool, (pool.count - width + 1, width), (1, 1))
         starts = constant(addresses.reshape(-1, width)[None, :, 0].clone())
         current().queue(Gather(reshaped(out, (starts.size, width)), [table, starts]))
     return out
 
 
-def _addresses(x: Value) -> torch.Tensor:
+def addresses_of(x: Value) -> torch.Tensor:
     addresses = torch.tensor(x.offset, device="cpu")
     for size, stride in zip(x.shape, x.strides, strict=True):
         addresses = addresses[..., None] + torch.arange(size, device="cpu") * stride
     return addresses
 
 
-def _run_length(addresses: torch.Tensor) -> int:
-    """How many elements of the last axes always lie one after another."""
-    widths = (prod(addresses.shape[axis:]) for axis in range(addresses.dim()))
-    return next((width for width in widths if (addresses.reshape(-1, width).diff() == 1).all()), 1)
+def run_length(*addresses: torch.Tensor, aligned: bool = False) -> int:
+    """How many elements of the last axes always lie one after another, in each of the tensors.
+
+    If `aligned`, the last tensor's runs also start at multiples of that, so that they are the same or apart.
+    """
+    shape = addresses[0].shape
+    for width in (prod(shape[axis:]) for axis in range(len(shape))):
+        runs = [own.reshape(-1, width) for own in addresses]
+        if all((own.diff() == 1).all() for own in runs) and not (aligned and (runs[-1][:, 0] % width).any()):
+            return width
+    return 1
 
 
 for _op in overloads(
@@ -99,18 +109,8 @@ def flip(out: Value, x: Value, dims: list[int]) -> Value:
     return Value(_rearranged(aten.flip.default, x.permute(order), flipped).buffer, out.shape, out.strides)
 
 
-@lowers("index_put", allocates=True)
-def index_put(x: Value, indices: Any, values: Value, accumulate: bool = False) -> Value:
-    if accumulate:
-        raise UnsupportedError("it accumulates")
+def index_put(x: Value, indices: Any, values: Value) -> Value:
     return _rearranged(aten.index_put.default, x, indices, values)
-
-
-@lowers("_index_put_impl", allocates=True)
-def index_put_impl(
-    x: Value, indices: Any, values: Value, accumulate: bool = False, unsafe: bool = False
-) -> Value:
-    return index_put(x, indices, values, accumulate)
 
 
 @lowers("index_fill.int_Scalar index_fill.int_Tensor", allocates=True)

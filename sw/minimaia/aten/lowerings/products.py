@@ -1,5 +1,8 @@
 """Matrix products. Fusion moves a bias, and what follows it, into the product."""
 
+from itertools import pairwise
+from typing import Any
+
 import torch
 
 from minimaia_hw.spec.formats import BF16, Format
@@ -8,7 +11,8 @@ from ... import vector as v
 from ...graph.splitting import Split
 from ...graph.steps import Product
 from ...kernels.product.parts import Parts, parts_for
-from ..session import current
+from ..host import contents
+from ..session import UnsupportedError, current
 from ..values import Value
 from .building import elementwise, fill, lowers
 
@@ -48,6 +52,36 @@ def matmul(out: Value, a: Value, b: Value) -> Value:
         current().queue(Product(out, [*factors], macs=out.size * a.shape[-1]))
     else:
         current().queue(Product(out, [a, w], weight_format(w)))
+    return out
+
+
+@lowers("_grouped_mm", allocates=True)
+def grouped(a: Value, b: Value, offs: Value | None = None, bias: Any = None, out_dtype: Any = None) -> Value:
+    """A product for each group that has any work. The host reads `offs`, where each group ends.
+
+    They cut M if only a is a matrix, N if only b is, and K if both are.
+    """
+    if bias is not None or {a.rank, b.rank} - {2, 3} or (offs is None) != (a.rank == b.rank == 3):
+        raise UnsupportedError("it has a bias, or its operands' shapes are not a grouped product's")
+    ends = [] if offs is None else contents(offs).tolist()
+    size = b.shape[-1] if a.rank > b.rank else a.shape[0 if a.rank < b.rank else -1]
+    counts = {x.shape[0] for x in (a, b, offs) if x is not None and x.rank != 2}
+    if len(counts) > 1 or a.shape[-1] != b.shape[-2] or [0, *ends, size] != sorted([0, *ends, size]):
+        raise RuntimeError(
+            f"groups that end at {ends} do not suit shapes {list(a.shape)} and {list(b.shape)}"
+        )
+    out = Value.new((*counts, a.shape[-2], b.shape[-1])[a.rank != b.rank :], out_dtype or a.dtype)
+    if offs is None:
+        return matmul(out, a, b)
+    for group, (start, end) in enumerate(pairwise([0, *ends, *[size] * (a.rank != b.rank)])):
+        if a.rank == b.rank:
+            matmul(out.select(0, group), a.narrow(1, start, end - start), b.narrow(0, start, end - start))
+        elif group == len(ends):
+            fill(out.narrow(a.rank - 2, start, end - start), 0)
+        elif a.rank < b.rank:
+            matmul(out.narrow(0, start, end - start), a.narrow(0, start, end - start), b.select(0, group))
+        else:
+            matmul(out.narrow(1, start, end - start), a.select(0, group), b.narrow(1, start, end - start))
     return out
 
 
