@@ -114,9 +114,9 @@ FAMILIES = {
 }
 
 
-def run(dev, model, inputs, mode, precision="default"):
-    """The result on the CPU, and the cycles."""
-    with torch.no_grad(), minimaia.torch.use(dev, strict=True, precision=precision):
+def run(dev, model, inputs, mode, **options):
+    """The result on the CPU, and the cycles. The options are those of `use`."""
+    with torch.no_grad(), minimaia.torch.use(dev, strict=True, **options):
         before = dev.counters()
         if mode == "graph":
             torch.compiler.reset()
@@ -145,7 +145,7 @@ def measure(family):
     errors, cycles = dict.fromkeys(BOUNDS, 0), []
     for mode, precision in product(("graph", "eager"), BOUNDS):
         with mm.Device(backend="model") as dev:
-            got, _ = run(dev, model, inputs, mode, precision)
+            got, _ = run(dev, model, inputs, mode, precision=precision)
         errors[precision] = max(error(got, want, precision), errors[precision])
         if not errors[precision] < BOUNDS[precision]:
             raise SystemExit(f"{family} is off by {errors[precision]} in {mode} mode")

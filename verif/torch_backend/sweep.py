@@ -162,8 +162,8 @@ def failure(name, function, operands, mode, gradient, tolerance):
         try:
             compare(got, want, tolerance)
         except AssertionError:
-            # The sample may magnify the rounding of factors.
-            with RoundedFactors(), sdpa_kernel(SDPBackend.MATH):
+            # The sample may magnify the rounding of factors, or have ties, whose order PyTorch leaves open.
+            with RoundedFactors(), StableOrder(), sdpa_kernel(SDPBackend.MATH):
                 compare(got, run(on_cpu), tolerance)
     except Exception as error:
         if mode == "compiled":
@@ -190,6 +190,26 @@ class RoundedFactors(TorchDispatchMode):
         if func.overloadpacket in PRODUCTS:
             args = *args[:-2], *(x.bfloat16().to(x.dtype) for x in args[-2:])
         return func(*args, **kwargs or {})
+
+
+class StableOrder(TorchDispatchMode):
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func.overloadpacket not in packets("sort topk kthvalue"):
+            return func(*args, **kwargs or {})
+        given = dict(zip((x.name for x in func._schema.arguments), args, strict=False)) | (kwargs or {})
+        dim, descending = (
+            given.get("dim", -1),
+            given.get("descending", given.get("largest", "topk" in str(func))),
+        )
+        results, whole = (
+            func(*args, **kwargs or {}),
+            args[0].sort(dim=dim, descending=descending, stable=True),
+        )
+        for result, own in zip(results, whole, strict=True):
+            if own.dim():
+                first, count = (given["k"] - 1, 1) if "kth" in str(func) else (0, result.shape[dim])
+                result.copy_(own.narrow(dim, first, count).view(result.shape))
+        return results
 
 
 def main():

@@ -7,13 +7,32 @@ import sys
 import pytest
 import torch
 import transformers as hf
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 import minimaia as mm
 from minimaia.cli import generate, main
+from minimaia.torch.loading import load, stored_formats
+from verif.benchmarks.families import FAMILIES
 from verif.torch_backend.models import TEXT, small
 
 PROMPT = "The ferry leaves"
+
+
+def store_experts_in_mxfp4(folder):
+    """Random bits, as gpt-oss lays them out: [experts, out, in / 32, 16 bytes] and a scale for each block."""
+    tensors = load_file(folder / "model.safetensors")
+    for name in [name for name in tensors if tensors[name].dim() == 3]:
+        experts, depth, width = tensors.pop(name).shape
+        tensors[f"{name}_blocks"] = torch.randint(256, (experts, width, depth // 32, 16), dtype=torch.uint8)
+        tensors[f"{name}_scales"] = torch.randint(117, 123, (experts, width, depth // 32), dtype=torch.uint8)
+        # These blocks have no large element, and so a new conversion would choose other scales.
+        tensors[f"{name}_blocks"][:, ::2] &= 0x9B
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(
+        json.dumps(config | {"quantization_config": {"quant_method": "mxfp4"}})
+    )
 
 
 @pytest.fixture(scope="module")
@@ -29,6 +48,11 @@ def folders(tmp_path_factory):
         small(architecture)[0].save_pretrained(root / architecture)
         options = {"chat_template": template} if architecture == "llama" else {}
         hf.PreTrainedTokenizerFast(tokenizer_object=words, **options).save_pretrained(root / architecture)
+    for family in ("Mixtral", "gpt-oss"):
+        torch.manual_seed(0)
+        FAMILIES[family]()[0].model.save_pretrained(root / family)
+        hf.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(root / family)
+    store_experts_in_mxfp4(root / "gpt-oss")
     uncached = hf.OpenAIGPTConfig(vocab_size=96, n_embd=16, n_layer=1, n_head=2, n_positions=32)
     hf.OpenAIGPTLMHeadModel(uncached).save_pretrained(root / "uncached")
     hf.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(root / "uncached")
@@ -53,13 +77,53 @@ def command(folders, capsys, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("name", ["llama", "gpt2"])
+@pytest.mark.parametrize("name", ["llama", "gpt2", "Mixtral"])
 def test_generate_continues_as_transformers_does(name, command):
     tokenizer, model = hf.AutoTokenizer.from_pretrained(name), hf.AutoModelForCausalLM.from_pretrained(name)
     prompt = torch.tensor([tokenizer(PROMPT).input_ids])
     expected = model.generate(prompt, max_new_tokens=5, do_sample=False)[0]
     out = command("generate", name, PROMPT, "--tokens", "5", "--weights", "BF16", "--backend", "model")
     assert out.startswith(tokenizer.decode(expected, skip_special_tokens=True) + "\n\n")
+
+
+def test_generate_samples_by_its_seed(command):
+    def tokens(*options):
+        return command(
+            "generate", "llama", PROMPT, "--tokens", "4", "--backend", "model", "--json", *options
+        )["tokens"]
+
+    options = "--temperature", "5", "--top-k", "40", "--top-p", "0.9"
+    assert tokens(*options, "--seed", "1") == tokens(*options, "--seed", "1") != tokens(*options)
+    assert tokens("--top-k", "1") == tokens("--temperature", "0", "--top-p", "0.5") == tokens()
+
+
+@pytest.mark.parametrize(
+    "option", ["--temperature=-1", "--temperature=nan", "--top-k=0", "--top-p=0", "--top-p=90"]
+)
+def test_generate_refuses_bad_sampling(option, capsys):
+    with pytest.raises(SystemExit):
+        main(["generate", "llama", "a", option])
+    assert f"argument {option.split('=')[0]}" in capsys.readouterr().err
+
+
+def test_an_mxfp4_checkpoint_keeps_its_values_and_its_size(command, dev):
+    model, _ = load("gpt-oss")
+    assert stored_formats("gpt-oss", model) == {f"model.layers.{n}.mlp.experts": "mxfp4" for n in (0, 1)}
+    name = "model.layers.1.mlp.experts.down_proj"
+    blocks, scales = (
+        load_file("gpt-oss/model.safetensors")[f"{name}_{x}"].long() for x in ("blocks", "scales")
+    )
+    sizes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+    elements = torch.cat([sizes, -sizes])[torch.stack([blocks % 16, blocks // 16], -1).flatten(-2)]
+    values = (elements * 2.0 ** (scales[..., None] - 127)).flatten(-2)
+    assert torch.equal(model.get_parameter(name).mT, values)
+    assert (dev.tensor(values.numpy(), "mxfp4").numpy() == values.numpy()).all()
+
+    options = "generate", "gpt-oss", PROMPT, "--tokens", "3", "--backend", "model", "--json"
+    own, wide = command(*options), command(*options, "--layer", "*.experts=bf16")
+    assert own["tokens"] == wide["tokens"]
+    # Four of the eight experts, in two layers.
+    assert wide["bytes_per_token"] - own["bytes_per_token"] == 2 * 4 * 3 * 64 * 96 * (2 - 17 / 32)
 
 
 def test_generate_on_the_rtl(command):

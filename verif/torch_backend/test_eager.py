@@ -135,10 +135,10 @@ def test_tensors_outlive_their_device_and_follow_to_the_next():
 
 
 def test_tensors_outlive_a_block_that_fails():
-    with pytest.raises(mm.Error, match="sort"), mm.Device(backend="model") as dev:
+    with pytest.raises(mm.Error, match="lgamma"), mm.Device(backend="model") as dev:
         with mm.torch.use(dev, strict=True):
             x = torch.ones(3, device="minimaia") + 1
-            x.sort()
+            x.lgamma()
     assert x.tolist() == [2, 2, 2]
 
 

@@ -117,7 +117,7 @@ def test_an_input_that_is_only_read_may_be_read_only(tmp_path):
 @pytest.mark.parametrize("gradient", [False, True])
 @pytest.mark.parametrize("device", ["cpu", "minimaia"])
 @pytest.mark.parametrize(
-    ("fail", "error"), [(torch.Tensor.take, IndexError), (lambda x, _: x.sort()[0], mm.Error)]
+    ("fail", "error"), [(torch.Tensor.take, IndexError), (lambda x, _: x.lgamma(), mm.Error)]
 )
 def test_a_write_before_an_error_stays_and_one_after_it_does_not(fail, error, device, gradient):
     def function(state, count, weight, index):

@@ -55,8 +55,7 @@ def test_generate_of_transformers(options, dev, recwarn):
     model, inputs = small("llama")
     options |= {"max_new_tokens": 4, "do_sample": False, "pad_token_id": 0}
     expected = model.generate(inputs["input_ids"][:1], **options)
-    # Beam search ranks its scores with `topk`, which falls back.
-    with mm.torch.use(dev, strict="num_beams" not in options):
+    with mm.torch.use(dev, strict=True):
         result = model.to("minimaia").generate(inputs["input_ids"][:1].to("minimaia"), **options)
     assert result.device.type == "minimaia" and result.tolist() == expected.tolist()
     assert model.lm_head.weight is model.model.embed_tokens.weight

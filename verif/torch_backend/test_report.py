@@ -43,20 +43,20 @@ def test_cycles_by_layer_add_up_to_the_counters(mode):
 @MODES
 def test_a_fallback_warns_once_for_each_op_and_is_listed(mode, dev):
     def function(x):
-        return (x.erfinv().erfinv() * torch.arange(3, device=x.device).cumsum(0)).cumsum(0)
+        return (x.erfinv().erfinv() * torch.arange(3, device=x.device).cumsum(0)).lgamma()
 
     x = torch.tensor([0.1, 0.2, 0.3])
     with warnings.catch_warnings(record=True) as caught, mm.torch.use(dev), mm.torch.report() as report:
         warnings.simplefilter("always")
         assert torch.equal(run(mode, function, x), function(x))
     said = [str(warning.message).split()[1] for warning in caught if "minimaia:" in str(warning.message)]
-    assert said == ["aten.erfinv", "aten.cumsum"]
+    assert said == ["aten.erfinv", "aten.lgamma"]
     assert [(row.op, row.where, row.calls, row.cycles) for row in report.rows if row.where != "transfer"] == [
         ("aten.erfinv", "fallback", 2, None),
         ("aten.arange", "host", 1, None),
         ("aten.cumsum", "host", 1, None),
         ("aten.mul", "device", 1, None),
-        ("aten.cumsum", "fallback", 1, None),
+        ("aten.lgamma", "fallback", 1, None),
     ]
 
 

@@ -20,11 +20,15 @@ class Layout(NamedTuple):
     counts: tuple[int, ...]
 
 
-def in_parts(targets: Indices) -> tuple[Indices, Indices] | None:
-    """If any bag is too large: for each row the number of its bag's part, and each part's target."""
+def too_large(targets: Indices) -> Indices:
+    """For each row, whether its bag must be combined in parts."""
+    _, bags, sizes = np.unique(targets, return_inverse=True, return_counts=True)
+    return sizes[bags] > LARGEST
+
+
+def in_parts(targets: Indices) -> tuple[Indices, Indices]:
+    """For each row the number of its bag's part, and each part's target."""
     order, _, ranks = _ranked(targets)
-    if ranks.max() < LARGEST:
-        return None
     parts = np.empty_like(order)
     parts[order] = np.cumsum(ranks % LARGEST == 0) - 1
     return parts, targets[order][ranks % LARGEST == 0]
@@ -50,10 +54,14 @@ def _ranked(targets: Indices) -> tuple[Indices, Indices, Indices]:
 
 @dataclass(eq=False, kw_only=True)
 class Bags(Gather):
-    """The inputs are a table, the ids of a `Layout` and perhaps a base. It writes only the bags' rows."""
+    """The inputs are a table, the ids of a `Layout` and perhaps more. It writes only the bags' rows."""
 
     counts: tuple[int, ...]
     combine: Combine
+    scales: bool
+    """Whether a third input holds the scales rather than a base."""
 
     def _invocation(self, out: Tensor, operands: list[Tensor]) -> Invocation:
-        return combine_bags, out, *[*operands, None][:3], self.counts, self.combine
+        table, ids, third = [*operands, None][:3]
+        base, scales = (None, third) if self.scales else (third, None)
+        return combine_bags, out, table, ids, base, scales, self.counts, self.combine

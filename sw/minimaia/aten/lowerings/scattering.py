@@ -10,7 +10,7 @@ import torch
 from minimaia_hw.spec.formats import Format
 
 from ... import vector as v
-from ...graph.bags import Bags, Indices, in_parts, laid_out
+from ...graph.bags import Bags, Indices, in_parts, laid_out, too_large
 from ...kernels.maps.bags import Combine
 from ..host import contents
 from ..session import UnsupportedError, current
@@ -33,18 +33,25 @@ def combine_rows(
     combine: Combine = operator.add,
     base: Value | None = None,
     weights: Format | None = None,
+    sizes: Indices | None = None,
 ) -> None:
-    """Each row of `out` that is a target combines its rows of the table, after its own row of `base`."""
+    """Each row of `out` that is a target combines its rows of the table.
+
+    It starts from its own row of `base`, or else is divided at the end by its own of the `sizes`.
+    """
     if not len(targets) or not out.size:
         return
-    if parts := in_parts(targets):
-        partial = Value.new((len(parts[1]), out.shape[1]))
-        combine_rows(partial, table, sources, parts[0], combine, None, weights)
-        combine_rows(out, partial, np.arange(len(parts[1])), parts[1], combine, base)
+    if (large := too_large(targets)).any():
+        parts, owners = in_parts(targets[large])
+        partial = Value.new((len(owners), out.shape[1]))
+        combine_rows(partial, table, sources[large], parts, combine, None, weights)
+        combine_rows(out, table, sources[~large], targets[~large], combine, base, weights, sizes)
+        combine_rows(out, partial, np.arange(len(owners)), owners, combine, base, None, sizes)
         return
     ids, counts = laid_out(sources, targets)
-    inputs = [table, constant(torch.from_numpy(ids)), *([base] if base else [])]
-    current().queue(Bags(out, [*inputs], weights, counts=counts, combine=combine))
+    third = base if sizes is None else constant(torch.from_numpy(1 / sizes[ids[0], None]).float())
+    inputs = [table, constant(torch.from_numpy(ids)), *([third] if third else [])]
+    current().queue(Bags(out, [*inputs], weights, counts=counts, combine=combine, scales=sizes is not None))
 
 
 def _scattered(
@@ -172,14 +179,10 @@ def embedding_bag(
         combine_rows(looked_up, table, known.numpy(), np.arange(ids.size), weights=weights)
         looked_up = elementwise(Value.new(looked_up.shape), operator.mul, looked_up, factors.unsqueeze(1))
         sources, weights = places, None
-    sums = Value.new(out.shape) if mode == _MEAN else out
     if not sizes.all():
-        fill(sums, 0)
-    combine_rows(
-        sums, looked_up, sources, targets, v.maximum if mode == _MAX else operator.add, None, weights
-    )
-    if mode == _MEAN:
-        elementwise(out, operator.truediv, sums, constant(sizes.clamp(min=1)[:, None]))
+        fill(out, 0)
+    combine, divisors = v.maximum if mode == _MAX else operator.add, sizes.numpy() if mode == _MEAN else None
+    combine_rows(out, looked_up, sources, targets, combine, None, weights, divisors)
     chosen = Value.of_host(torch.zeros(out.shape if mode == _MAX else count, dtype=ids.dtype, device="cpu"))
     if mode == _MAX and len(places):
         chosen = _first_maxima(table, out, sources, targets, ids.dtype, weights)

@@ -1,5 +1,6 @@
 """Combines bags of a table's rows: `embedding_bag`, and scatters that add."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, reduce
 from itertools import pairwise, product
@@ -12,11 +13,11 @@ from ...base.cutting import even
 from ...base.view import View
 from ...tile import Machine, Task, TileProgram
 from ...vector import Expr, Kernel
-from ..operands import COLUMN_STEP, run_flat, streamed
+from ..operands import COLUMN_STEP, fetch, run_flat, streamed
 from .elementwise import GROUP_ROWS, block_elements
 
 Combine = Callable[[Expr, Expr], Expr]
-LARGEST = 32
+LARGEST = 64
 """Rows in a bag. Results depend on it, since a larger one is combined in parts."""
 _TOGETHER = STREAMS - 2
 
@@ -27,12 +28,13 @@ def combine_bags(
     table: View,
     ids: View,
     base: View | None,
+    scales: View | None,
     counts: Sequence[int],
     combine: Combine,
 ) -> TileProgram:
     """out[ids[0, b]] = that row of `base`, if there is one, combined in turn with each table[ids[1 + j, b]].
 
-    The largest bags come first, and `counts[j]` of them have a row j.
+    The largest bags come first, and `counts[j]` of them have a row j. Last, `scales[b]` multiplies bag b.
     """
     elements, width = block_elements(machine.config), out.shape[1]
     cols = min(width, elements // min(counts[0], GROUP_ROWS) // COLUMN_STEP * COLUMN_STEP)
@@ -59,6 +61,9 @@ def combine_bags(
                     if top < end:
                         run_flat(task, _combining(combine, len(views) - 1), views[:1], views[1:])
                 start = [totals]
+            if scales is not None:
+                column = fetch(task, scales.block(first, own[0], 0, 1))
+                task.vector(_combining(operator.mul, 2), [totals], [totals, column])
             task.store(target, totals, indices.pick((0,)))
             yield task
 

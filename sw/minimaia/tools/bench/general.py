@@ -3,16 +3,15 @@
 import random
 from dataclasses import asdict, replace
 from functools import partial
-from math import inf, prod
+from math import prod
 from typing import Any
 
 from minimaia_hw.spec.config import PRESETS
 
-from ... import ops, vector
+from ... import ops
 from ...base.roofline import attention_macs
 from ...base.view import Shape
 from ...runtime import Tensor
-from ...vector import Expr
 from . import references
 from .job import Job, Measure, Operand, gemm
 
@@ -55,12 +54,12 @@ def general(seed: int) -> list[Job]:
         ),
         Job(
             "top2-256x8",
-            _second_largest,
-            references.second_largest,
+            _top_two,
+            references.top_two,
             (Operand((256, 8)),),
-            (256, 1),
-            "roofline",
-            None,
+            (256, 2),
+            "elements_per_cycle",
+            256 * 2 / 10_000,
         ),
         Job(
             "causal-8x512x64",
@@ -111,11 +110,5 @@ def _convolution(
     return Job(name, op, reference, operands, result, measure, target, prod(result) * prod(w[1:]))
 
 
-def _second_largest(x: Tensor, format: str) -> Tensor:
-    """As a router finds its second expert: the largest of each row, once the first is masked."""
-
-    def function(row: Expr) -> Expr:
-        return vector.max(vector.where(vector.column() == vector.argmax(row), -inf, row))
-
-    result: Tensor = ops.apply(function, x, format=format)
-    return result
+def _top_two(x: Tensor, format: str) -> Tensor:
+    return ops.topk(x, 2, format=format)[0]

@@ -67,8 +67,8 @@ def layer_norm(x: Array, weight: Array, bias: Array) -> Expected:
     return Expected(normal * weight + bias, bound)
 
 
-def second_largest(x: Array) -> Expected:
-    value = np.sort(x)[..., -2:-1]
+def top_two(x: Array) -> Expected:
+    value = np.sort(x)[..., :-3:-1]
     return Expected(value, np.zeros_like(value))
 
 
