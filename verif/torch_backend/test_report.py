@@ -41,6 +41,13 @@ def test_cycles_by_layer_add_up_to_the_counters(mode):
 
 
 @MODES
+def test_indices_that_the_host_reads_back_are_listed(mode, strict):
+    with mm.torch.report() as report:
+        run(mode, lambda x: x[x.topk(2).indices] * 2, torch.randn(8))
+    assert ("aten.index", "transfer") in {(row.op, row.where) for row in report.rows}
+
+
+@MODES
 def test_a_fallback_warns_once_for_each_op_and_is_listed(mode, dev):
     def function(x):
         return (x.erfinv().erfinv() * torch.arange(3, device=x.device).cumsum(0)).lgamma()

@@ -22,7 +22,10 @@ def read(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def contents(value: Value) -> torch.Tensor:
-    current().settle(value.buffer)
+    session = current()
+    session.settle(value.buffer)
+    if session.op and value.buffer.host is None and value.buffer.device is not None:
+        session.note("transfer")
     return value.on_host()
 
 
