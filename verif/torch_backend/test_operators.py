@@ -14,16 +14,23 @@ from verif.torch_backend.tolerances import ENTRIES
 
 ROOT = Path(__file__).parents[2]
 WITHOUT_SAMPLES = {
+    "_embedding_bag",
+    "_embedding_bag_backward",
+    "_grouped_mm",
     "_index_put_impl",
+    "_logcumsumexp",
     "_native_batch_norm_legit_no_training",
     "_scaled_dot_product_flash_attention_for_cpu",
     "_unsafe_index",
+    "_unsafe_index_put",
     "bernoulli",
     "copy",
+    "embedding_dense_backward",
     "lift_fresh_copy",
+    "multinomial",
     "native_dropout",
 }
-"""These are random, or only tracing makes them. The other tests here reach them."""
+"""These are random, have no entry, or come only from tracing or autograd. Other tests reach them."""
 
 
 def output_of(program, *options):

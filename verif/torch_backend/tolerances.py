@@ -13,13 +13,19 @@ EXACT = f"""
     new_full new_ones new_zeros ones ones_like permute repeat reshape roll round scalar_tensor scatter select
     select_scatter sgn sign slice slice_scatter split squeeze stack t take transpose tril triu trunc unbind
     unfold unsqueeze view where zero_ zeros zeros_like __getitem__ bfloat16 bool float half long
-    div.no_rounding_mode index_fill reciprocal
+    div.no_rounding_mode div.floor_rounding div.trunc_rounding floor_divide fmod remainder __rmod__ index_fill
+    reciprocal any copysign fmax fmin logical_xor nonzero signbit round.decimals_3 round.decimals_neg_3
+    {F}adaptive_max_pool2d {F}adaptive_max_pool3d {F}max_pool3d {F}interpolate.nearest
+    {F}interpolate.nearest-exact bucketize cummax cummin histc kthvalue searchsorted sort topk
     {F}embedding {F}hardtanh {F}max_pool1d {F}max_pool2d {F}relu {F}relu6
 """.split()
-SUMS = f"add sub rsub sum mean arange {F}avg_pool2d {F}leaky_relu".split()
+SUMS = f"""
+    add sub rsub sum mean arange {F}adaptive_avg_pool2d {F}adaptive_avg_pool3d {F}avg_pool2d {F}avg_pool3d
+    {F}leaky_relu cumsum index_add index_reduce.mean scatter_add scatter_reduce.sum
+""".split()
 RELATIVE = f"""
     erf exp exp2 expm1 ldexp log10 log1p log2 pow __rpow__ rsqrt sigmoid sqrt square tanh
-    {F}gelu {F}silu
+    acos acosh asin asinh atan atan2 atanh cosh hypot sinh tan {F}gelu {F}silu
 """.split()
 ABSOLUTE = ["cos", "sin", "log"]
 COMPOSED = f"""
@@ -27,9 +33,14 @@ COMPOSED = f"""
     softmax std var var_mean _softmax_backward_data _native_batch_norm_legit
     torch.ops.aten._safe_softmax.default
     {F}batch_norm {F}cross_entropy {F}group_norm {F}layer_norm {F}mse_loss {F}nll_loss {F}normalize
-    {F}rms_norm {F}softplus
+    {F}rms_norm {F}softplus {F}grid_sample {F}interpolate.bicubic {F}interpolate.bilinear
+    {F}interpolate.linear {F}interpolate.trilinear _upsample_bilinear2d_aa cumprod logcumsumexp prod
+    {F}embedding_bag
 """.split()
-PRODUCTS = f"addmm addmv baddbmm bmm dot matmul mm mv {F}conv1d {F}conv2d {F}linear".split()
+PRODUCTS = f"""
+    addmm addmv baddbmm bmm dot matmul mm mv {F}conv1d {F}conv2d {F}conv3d {F}conv_transpose1d
+    {F}conv_transpose2d {F}conv_transpose3d {F}linear
+""".split()
 ATTENTION = [f"{F}scaled_dot_product_attention"]
 ENTRIES = [*EXACT, *SUMS, *RELATIVE, *ABSOLUTE, *COMPOSED, *PRODUCTS, *ATTENTION]
 
@@ -44,10 +55,10 @@ def takes(name, sample):
     on_device = (None, torch.float32, torch.bfloat16, torch.float16, torch.bool, torch.int64)
     return not (
         options.get("dtype") not in on_device
-        or options.get("accumulate")
-        or options.get("reduce") in ("add", "multiply")
         or options.get("dropout_p")
         or options.get("max_norm")
+        or (name == "histc" and options["min"] >= options["max"])
+        or (name in ("histc", "searchsorted") and not sample.input.numel())
     )
 
 

@@ -14,8 +14,9 @@ from typing import Any
 
 import torch
 from torch._C._dynamo.eval_frame import set_eval_frame
-from torch._dynamo import eval_frame
+from torch._dynamo import config, eval_frame
 from torch._ops import OpOverload
+from torch.nn.modules import transformer
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode, _pop_mode_temporarily
 
 from .host import has_floats
@@ -37,16 +38,30 @@ def watch_calls_of(backend: Callable[..., Any]) -> None:
         compiled = original(context, function)
         is_ours = getattr(eval_frame.innermost_backend(context.callback), "compiler_fn", None) is backend
         # The functions of a module or a class come here by themselves.
-        return _watched(compiled) if is_ours and isfunction(compiled) and not context.fullgraph else compiled
+        return _watched(compiled, context.fullgraph) if is_ours and isfunction(compiled) else compiled
 
     eval_frame.OptimizeContext.__call__ = wrap
 
 
-def _watched(compiled: Callable[..., Any]) -> Callable[..., Any]:
+def trust_causal_hints() -> None:
+    """A stock transformer reads its mask to see if it is causal. That break would leave the whole model out.
+
+    The mask is applied either way, so while compiling it is enough to go by `is_causal`.
+    """
+    detect = transformer._detect_is_causal_mask
+
+    def unless_compiling(mask: Any, is_causal: bool | None = None, size: int | None = None) -> Any:
+        return is_causal is True if torch.compiler.is_compiling() else detect(mask, is_causal, size)
+
+    transformer._detect_is_causal_mask = unless_compiling
+
+
+def _watched(compiled: Callable[..., Any], is_whole: bool) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         outer = set_eval_frame(None)  # Within another compiled call, Dynamo would trace all this.
         try:
-            with nullcontext() if _is_watched() else _Watch():
+            # By default Dynamo leaves LSTM and GRU out of its graphs.
+            with config.patch(allow_rnn=True), nullcontext() if is_whole or _is_watched() else _Watch():
                 return compiled(*args, **kwargs)
         finally:
             set_eval_frame(outer)

@@ -12,6 +12,7 @@ from minimaia_hw.spec.errors import Error
 
 from .assignment import TOO_LARGE, assign, fits, hand_over
 from .buffers import FLOATS, INTEGERS
+from .composites import FOR_NESTED
 from .compound import is_dense
 from .host import has_floats, read, run_on_host
 from .lowerings import LOWERINGS, decompositions
@@ -56,11 +57,16 @@ def _dispatch(op: OpOverload, args: Any, kwargs: Any, scope: Scope) -> Any:
         current().note("transfer")
         return read(args[0]).item()
     if not all(map(is_dense, tensors_in((args, kwargs)))):
+        if op in FOR_NESTED and all(x.dtype in FLOATS for x in tensors_in(args) if x.is_nested):
+            return _decompose(op, args, kwargs, scope)
         return run_on_host(op, args, kwargs, _device_of(op, args, kwargs), _NOT_DENSE)
     if op is aten.copy_.default:
         return assign(*args[:2])
     if op is torch.ops.prims.convert_element_type.default:  # Dynamo's cast of a Python float that varies.
         op, args, kwargs = aten._to_copy.default, args[:1], {"dtype": args[1]}
+    if op.name() == "prims::fma":  # What Dynamo makes of `addcdiv_` and the like.
+        with scope:
+            return args[0] * args[1] + args[2]
     device = _device_of(op, args, kwargs)
     if op is aten._to_copy.default:
         return assign(tensor_of(_new(layouts(op, args, kwargs)), device), args[0])
@@ -149,7 +155,7 @@ def _lower(op: OpOverload, args: Any, kwargs: Any, device: torch.device) -> Any:
 def _decompose(op: OpOverload, args: Any, kwargs: Any, scope: Scope) -> Any:
     with _taking_apart(op, scope):
         results = decompositions()[op](*args, **kwargs)
-    if results is NotImplemented or not has_floats(results):
+    if results is NotImplemented or not has_floats(results) or op in FOR_NESTED:
         return results
     operands = [tensor.untyped_storage() for tensor in tensors_in((args, kwargs))]
 
@@ -219,7 +225,7 @@ def _gives_floats(op: OpOverload, args: Any, kwargs: Any) -> bool:
 def _may_give_floats(op: OpOverload) -> bool:
     """From integers. The shapes of those that cannot may depend on the data."""
     takes_type = any(argument.name == "dtype" for argument in op._schema.arguments)
-    return takes_type or torch.Tag.pointwise in op.tags
+    return takes_type or (torch.Tag.pointwise in op.tags and op is not aten.equal.default)
 
 
 def _device_of(op: OpOverload, args: Any, kwargs: Any) -> torch.device:

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from minimaia_hw.spec.errors import DeviceError, OutOfMemoryError
 
-from .breaks import unwatched, watch_calls_of
+from .breaks import trust_causal_hints, unwatched, watch_calls_of
 from .compound import is_dense, is_wrapper
 from .dispatch import dispatch, lower_whole
 from .host import read
@@ -50,6 +50,7 @@ def backend(
 
 
 watch_calls_of(backend)
+trust_causal_hints()
 
 
 def _needs_tracing(node: torch.fx.Node) -> bool:
@@ -76,9 +77,13 @@ def _traced(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Callable[...,
         written.extend(TracingContext.get().fw_metadata.mutated_inp_runtime_indices)
         return boxed_runner(module, examples)
 
-    compiled: Callable[..., Any] = aot_autograd(fw_compiler=forward_runner, bw_compiler=boxed_runner)(
-        graph, inputs
-    )
+    trace = aot_autograd(fw_compiler=forward_runner, bw_compiler=boxed_runner)
+    uses_mkldnn = torch.backends.mkldnn.enabled
+    torch._C._set_mkldnn_enabled(False)  # The gradient of its LSTM needs a workspace that only it can fill.
+    try:
+        compiled: Callable[..., Any] = trace(graph, inputs)
+    finally:
+        torch._C._set_mkldnn_enabled(uses_mkldnn)
 
     def writing(*args: Any) -> Any:
         if overlapping(_plain(args)):
@@ -102,7 +107,12 @@ def _run(module: torch.fx.GraphModule, args: Sequence[Any]) -> Any:
         interpreter = _Interpreter(module, current_layer() if current().names_layers else None)
         # Below autograd, operators such as attention arrive whole.
         with torch._C._AutoDispatchBelowAutograd(), _Mode():
-            results = interpreter.run(*args)
+            records = torch.is_grad_enabled()
+            try:
+                results = interpreter.run(*args)
+            except BaseException:
+                torch.set_grad_enabled(records)  # A graph has a `no_grad` block as two plain calls.
+                raise
         interpreter.env.clear()
     return results
 
@@ -145,6 +155,9 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
                 args = (*args[:1], *map(_in_its_own_memory, args[1:]))
             with self:
                 return func._op_dk(_COMPOSITE, *args, **kwargs)
+        if func.name().startswith("aten::_foreach_"):  # As on the eager device: one tensor at a time.
+            with self:
+                return func._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
         if moves_no_data(func):
             if args and isinstance(args[0], torch.nn.Parameter):
                 cell_of(args[0])

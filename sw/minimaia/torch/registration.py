@@ -9,13 +9,14 @@ from torch._ops import OpOverload
 from torch.nn.attention import flex_attention
 
 from ..aten.assignment import assign
+from ..aten.composites import COMPOSITES, recurrent
 from ..aten.dispatch import dispatch, lower_whole, running
 from ..aten.graph import backend
 from ..aten.lowerings import LOWERINGS, WHOLE
 from ..aten.schemas import functional, operators_with, packets, tensors_in
 from ..aten.session import LOCK
 from ..aten.storages import DEVICE, cell_of
-from . import accelerator, autocast, memory, recurrent
+from . import accelerator, autocast, memory
 
 aten = torch.ops.aten
 Key = torch._C.DispatchKey
@@ -33,7 +34,7 @@ _VIEWS = (
     aten.view_as_real.default,
 )
 """The CPU's kernels for these touch no data."""
-_ONLY_FOR_KNOWN_DEVICES = (aten.convolution_backward.default, aten.mode.values)
+_ONLY_FOR_KNOWN_DEVICES = (aten.mode.values,)
 """PyTorch's kernels for these claim to serve every device."""
 _COMPOUND_KEYS = ("Sparse", "SparseCsr", "NestedTensor")
 _STRUCTURAL = packets("""
@@ -70,7 +71,7 @@ def register() -> None:
     kernels |= {op: partial(_operator, op) for op in _ONLY_FOR_KNOWN_DEVICES}
     kernels |= {op: partial(_view, op) for op in _VIEWS}
     # PyTorch has kernels for many of these that would take them apart.
-    for op in LOWERINGS.keys() - WHOLE:
+    for op in (LOWERINGS.keys() | COMPOSITES.keys()) - WHOLE:
         for variant in _variants(op):
             kernels[variant] = partial(_operator, variant)
     for op, kernel in kernels.items():

@@ -2,7 +2,7 @@
 
 import math
 
-from .expression import Expr, copysign, fma, maximum, minimum, to_bits, where
+from .expression import Expr, copysign, fma, from_bits, maximum, minimum, to_bits, where
 from .functions import exp, expm1, log, log1p, polynomial, reciprocal, rint, split_exponent, sqrt
 from .powers import ldexp
 
@@ -74,6 +74,15 @@ def acosh(x: Expr) -> Expr:
 
 def atanh(x: Expr) -> Expr:
     return (log1p(x) - log1p(-x)) * 0.5
+
+
+def hypot(a: Expr, b: Expr) -> Expr:
+    # Scaling by a power of two keeps the squares in range.
+    size = abs(a) + abs(b)
+    scale = where(size > 2.0**50, 2.0**-70, where(size < 2.0**-50, 2.0**90, 1.0))
+    x, y = a * scale, b * scale
+    root = sqrt(fma(x, x, y * y)) * from_bits(2 * to_bits(1.0) - to_bits(scale))
+    return where((abs(a) == math.inf) | (abs(b) == math.inf), math.inf, root)
 
 
 def remainder_step(rest: Expr, divisor: Expr) -> Expr:

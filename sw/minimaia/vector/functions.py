@@ -166,13 +166,21 @@ def cos(x: Operand) -> Expr:
     return _signed_and_clamped(polynomial(r * r, _COS), sign)
 
 
-def _reduce_angle(x: Expr) -> tuple[Expr, Expr]:
-    """Cody and Waite: r = x - k * pi for the nearest whole k, and a sign bit that is set if k is odd."""
+def tan(x: Operand) -> Expr:
+    """By quarter turns, which keeps r accurate near the poles."""
+    r, is_odd = _reduce_angle(to_float(x), math.pi / 2)
+    r = minimum(maximum(r, -1), 1)
+    sine, cosine = r * polynomial(r * r, _SIN), polynomial(r * r, _COS)
+    return where(is_odd < 0, -cosine * reciprocal(sine), sine * reciprocal(cosine))
+
+
+def _reduce_angle(x: Expr, step: float = math.pi) -> tuple[Expr, Expr]:
+    """Cody and Waite: r = x - k * step for the nearest whole k, and a sign bit that is set if k is odd."""
     rounder = 1.5 * 2**23  # Adding it leaves k in the low bits.
-    shifted = fma(x, 1 / math.pi, rounder)
+    shifted = fma(x, 1 / step, rounder)
     k = shifted - rounder
-    pi_high = float(np.float32(math.pi))
-    return fma(k, pi_high - math.pi, fma(k, -pi_high, x)), to_bits(shifted) << 31
+    high = float(np.float32(step))
+    return fma(k, high - step, fma(k, -high, x)), to_bits(shifted) << 31
 
 
 def _signed_and_clamped(value: Expr, sign: Expr) -> Expr:

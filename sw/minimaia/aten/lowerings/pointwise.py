@@ -9,9 +9,10 @@ import torch
 
 from ... import vector as v
 from ...graph.steps import Function
-from ...vector import Expr
+from ...vector import Expr, elementary
 from ...vector.elementary import ceil, floor, trunc
-from ...vector.functions import erf, expm1, log1p, rint
+from ...vector.expression import copysign
+from ...vector.functions import erf, expm1, log1p, rint, tan
 from ...vector.minifloats import HALF
 from ...vector.powers import ldexp, log2, log10, power
 from ..values import Value
@@ -19,14 +20,26 @@ from .building import Operand, check_floating, constant, elementwise, lowers
 
 _FUNCTIONS: dict[str, Function] = {
     "abs": abs,
+    "acos": elementary.acos,
+    "acosh": elementary.acosh,
+    "asin": elementary.asin,
+    "asinh": elementary.asinh,
+    "atan": lambda x: elementary.atan2(x, v.to_float(1)),
+    "atan2": elementary.atan2,
+    "atanh": elementary.atanh,
     "ceil": ceil,
+    "copysign.Tensor copysign.Scalar": copysign,
     "cos": v.cos,
+    "cosh": elementary.cosh,
     "div.Tensor div.Scalar": operator.truediv,
     "erf": erf,
     "exp": v.exp,
     "exp2": v.exp2,
     "expm1": expm1,
     "floor": floor,
+    "fmax": lambda a, b: v.where(a != a, b, v.where(b != b, a, v.maximum(a, b))),
+    "fmin": lambda a, b: v.where(a != a, b, v.where(b != b, a, v.minimum(a, b))),
+    "hypot": elementary.hypot,
     "isinf": lambda x: abs(x) == math.inf,
     "isnan": lambda x: x != x,
     "log": v.log,
@@ -36,6 +49,7 @@ _FUNCTIONS: dict[str, Function] = {
     "logical_and": lambda a, b: (a != 0) & (b != 0),
     "logical_not": lambda x: x == 0,
     "logical_or": lambda a, b: (a != 0) | (b != 0),
+    "logical_xor": lambda a, b: (a != 0) ^ (b != 0),
     "maximum clamp_min clamp_min.Tensor": v.maximum,
     "minimum clamp_max clamp_max.Tensor": v.minimum,
     "mul.Tensor mul.Scalar": operator.mul,
@@ -47,9 +61,12 @@ _FUNCTIONS: dict[str, Function] = {
     "rsqrt": v.rsqrt,
     "sigmoid": v.sigmoid,
     "sign sgn": lambda x: v.to_float(x > 0) - (x < 0),
+    "signbit": lambda x: v.to_bits(x) < 0,
     "silu": v.silu,
     "sin": v.sin,
+    "sinh": elementary.sinh,
     "sqrt": v.sqrt,
+    "tan": tan,
     "tanh": v.tanh,
     "trunc": trunc,
     "where.self": v.where,
@@ -125,6 +142,12 @@ def gelu(out: Value, x: Value, approximate: str = "none") -> None:
 def clamp(out: Value, x: Value, min: Operand | None = None, max: Operand | None = None) -> None:
     bounds = -math.inf if min is None else min, math.inf if max is None else max
     elementwise(out, lambda x, low, high: v.minimum(v.maximum(x, low), high), x, *bounds)
+
+
+@lowers("round.decimals")
+def round_to_decimals(out: Value, x: Value, decimals: int) -> None:
+    scale = 10.0 ** abs(decimals)
+    elementwise(out, lambda x: rint(x / scale) * scale if decimals < 0 else rint(x * scale) / scale, x)
 
 
 @lowers("ldexp.Tensor")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 
-def _lstm(
+def lstm(
     of_input: Tensor,
     of_state: Tensor,
     cell: Tensor,
@@ -38,6 +38,6 @@ def _biased(product: Tensor, bias: Tensor | None) -> Tensor:
 
 
 CELLS = {
-    torch.ops.aten._thnn_fused_lstm_cell.default: _lstm,
+    torch.ops.aten._thnn_fused_lstm_cell.default: lstm,
     torch.ops.aten._thnn_fused_gru_cell.default: _gru,
 }
