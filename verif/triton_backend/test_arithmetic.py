@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from verif.triton_backend.support import assert_equal, mapped
+from verif.triton_backend.support import DEVICE, assert_equal, kernel_from, mapped
 
 pytestmark = pytest.mark.usefixtures("strict")
 SPECIAL = torch.tensor([0.0, -0.0, 1, -1, 0.5, 2.5, torch.inf, -torch.inf, torch.nan])
@@ -16,6 +16,12 @@ INTEGERS += ["a < b", "a >= b", "a != b", "tl.maximum(a, b)", "tl.minimum(a, b)"
 
 def any_floats(count):
     return torch.randint(-(2**31), 2**31, (count,), dtype=torch.int32).view(torch.float32)
+
+
+def test_a_long_chain_that_uses_each_value_twice(tmp_path):
+    body = "i = tl.arange(0, 4)\nv = tl.load(x + i)\n" + "v = v * v - 1\n" * 41 + "tl.store(x + i, v)"
+    kernel_from(tmp_path, "x", body)[(1,)](x := torch.tensor([0.0, 1, -1, 2], device=DEVICE))
+    assert x.tolist() == [-1, 0, 0, torch.inf]
 
 
 @pytest.mark.parametrize("name", FUNCTIONS.split())

@@ -150,3 +150,25 @@ def test_a_lock_is_taken_at_once(everywhere):
     assert got[3, 0] == x.max()
     with pytest.raises(mm.Error, match=f"{line_with(under_a_lock, 'while')}.* waits for ever"):
         everywhere(lambda: job(releases=False))
+
+
+@pytest.mark.parametrize("rows", [4, 64])
+def test_a_column_that_is_read_in_two_parts(everywhere, tmp_path, rows):
+    body = f"""i = tl.arange(0, {rows})[:, None]
+tops = tl.max(tl.load(x + i * 16 + tl.arange(0, 16)[None, :]), 1, keep_dims=True)
+squares = tops * tops
+tl.store(y + i, squares, i < 1)
+tl.store(y + {rows} + i, squares)"""
+    kernel, x = kernel_from(tmp_path, "x, y", body), torch.randn(rows, 16)
+
+    def job():
+        kernel[(1,)](x.to(DEVICE), y := torch.zeros(2, rows, device=DEVICE))
+        return y[1]
+
+    assert_equal(everywhere(job), x.amax(1) ** 2)
+
+
+def test_a_loop_that_waits_for_a_float_raises(strict, tmp_path):
+    kernel = kernel_from(tmp_path, "flag", "while tl.load(flag, volatile=True) == 0:\n    pass")
+    with pytest.raises(mm.Error, match="waits for ever"):
+        kernel[(1,)](torch.zeros(1, device=DEVICE))

@@ -87,6 +87,29 @@ def test_an_empty_grid_does_nothing(strict):
     assert doubled_plus(*on_device(torch.zeros(0), torch.zeros(0))).shape == (0,)
 
 
+def test_an_empty_tensor_has_no_element(strict):
+    x = torch.zeros(4, device=DEVICE)
+    with pytest.raises(mm.Error, match="element 0 of x, which spans 0"):
+        axpy[(1,)](x[:0], x, x, 2.0, 4, 4)
+
+
+@pytest.mark.parametrize("is_replayed", [False, True])
+def test_ctrl_c_leaves_the_host_and_the_device_with_the_same_values(strict, monkeypatch, is_replayed):
+    x, y = on_device(torch.ones(77), torch.ones(77))
+    run_program = strict.runtime.run_program
+    if is_replayed:
+        doubled_plus(x, other := y.clone(), out=other)
+
+    def interrupted(*arguments):
+        run_program(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(strict.runtime, "run_program", interrupted)
+        doubled_plus(x, y, out=y)
+    assert_equal(y * 1, y.cpu())
+
+
 def test_device_print(strict, tmp_path, capsys):
     kernel = kernel_from(tmp_path, "x", """tl.device_print('a "{b}"', tl.load(x + tl.arange(0, 2)) * 2)""")
     kernel[(1,)](torch.tensor([1.5, -2], device=DEVICE))

@@ -47,6 +47,10 @@ class Arguments:
                 self._originals[tensor] = self._runtime.download(tensor.storage, tensor.view)
 
     def restore(self) -> None:
+        """After a failure. Of a tensor that may have been written, only one copy stays: the older."""
+        for memory, buffer in self._cells.values():
+            if memory.is_written:
+                buffer.written_on_device() if buffer.host is None else buffer.written_on_host()
         for tensor, contents in self._originals.items():
             self._runtime.upload(tensor.storage, contents)
 
@@ -102,7 +106,7 @@ class Arguments:
             raise Error(f"{name} shares its storage with an argument whose elements have another size")
         first = (tensor.data_ptr() - region.origin) // size
         count = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True)) + 1
-        elements = range(first, first + count) if tensor.numel() else range(0)
+        elements = range(first, first + count if tensor.numel() else first)
         self.layout.append((list(self._cells).index(cell), region.scalar, elements))
         return self.pointers.add(region._replace(elements=elements), tensor.data_ptr())
 

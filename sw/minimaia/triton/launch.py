@@ -100,17 +100,17 @@ class _Launch:
 
     def run_grid(self, grid: tuple[int, ...], fuses: bool) -> None:
         plans, key = self._kernel.plans, (self._machine, grid, *self._arguments.layout)
-        if (plan := plans.pop(key, None)) and self._runtime.has_compiled(plan):
-            self._queue(plan, None, [])
-        else:
-            try:
+        try:
+            if (plan := plans.pop(key, None)) and self._runtime.has_compiled(plan):
+                self._queue(plan, None, [])
+            else:
                 self._interpret(grid, fuses)
-            except BaseException:
-                with suppress(Error):
-                    self._arguments.restore()
-                raise
-            plan = self._queue_lowered()
-        self._arguments.commit()
+                plan = self._queue_lowered()
+            self._arguments.commit()
+        except BaseException:
+            with suppress(Error):
+                self._arguments.restore()
+            raise
         if plan and self._is_repeatable:
             plans[key] = plan
             if len(plans) > _KEPT_PLANS:

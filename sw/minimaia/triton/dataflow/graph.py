@@ -47,7 +47,7 @@ class Graph:
         """The operation that is running."""
         self.line, self.iteration = "", 0
         self.changes = 0
-        """How many stores may have changed memory."""
+        """How many of the kernel's stores may have changed memory."""
         self._live: WeakValueDictionary[int, Value] = WeakValueDictionary()
         self._serial = count()
 
@@ -125,9 +125,7 @@ class Graph:
             memory.write(targets, values)
         self.changes += 1
         if isinstance(operand, Value) or operand.itemsize < 8:
-            value = self.value(operand)
-            node = self._node(Store, value.dtype, offsets.shape, [value], memory=memory)
-            self.window.store(node, np.broadcast_to(value.index, offsets.shape), offsets, self.iteration)
+            self._store(memory, offsets, self.value(operand))
 
     def known(self, operand: Operand) -> Array:
         """Its values. Unless they follow from integers that the host has, this waits for the device."""
@@ -152,7 +150,7 @@ class Graph:
                 index = compact(value.index)
                 memory = Memory("saved", index.size, value.node.format)
                 offsets = np.arange(index.size).reshape(index.shape)
-                self.store(memory, offsets, Value(value.node, index))
+                self._store(memory, offsets, Value(value.node, index))
                 saved.append((value, memory, offsets))
         window, self.window = self.window, Window(self.window.next_stamp)
         if window.stores:
@@ -172,6 +170,10 @@ class Graph:
         if isinstance(memory, Integers) and memory.is_current(offsets):
             node.on_host[len(node.members)] = np.where(offsets < 0, other, memory.values[offsets]).ravel()
         return self._member(node, (offsets,), offsets.shape, [])
+
+    def _store(self, memory: Memory, offsets: Array, value: Value) -> None:
+        node = self._node(Store, value.dtype, offsets.shape, [value], memory=memory)
+        self.window.store(node, np.broadcast_to(value.index, offsets.shape), offsets, self.iteration)
 
     def _forwarded(self, memory: Memory, offsets: Array) -> Value | None:
         """What one of the window's stores wrote there, if it wrote all of it."""

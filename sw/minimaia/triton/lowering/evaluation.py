@@ -90,9 +90,9 @@ class Evaluation:
     def _map(self, node: Node, positions: Array) -> None:
         root = self._fusion.fused(Term(node, positions, False), STREAMS - 1, is_due=True)
         streams, views = self._streams(root)
-        kernel = kernel_of(root.recipe(streams), tuple(view.shape[1] == 1 for view in views))
         self._begin(node, positions)
-        elementwise(self._task, kernel, out := self._transfers.buffer(positions.shape, node.format), views)
+        out = self._transfers.buffer(positions.shape, node.format)
+        elementwise(self._task, root.recipe(streams), out, views)
         self._pieces.add(node, positions, out)
 
     def _reduce(self, node: Reduction, wanted: Array) -> None:

@@ -24,8 +24,10 @@ _KINDS: dict[str, Kind] = {"f": "float", "i": "int", "b": "bool"}
 _MOST_INSTRUCTIONS = PROGRAM_WORDS // 3
 """A longer program would leave too little of instruction memory to the others."""
 
-Recipe = tuple[Any, ...]
-"""A kind, and then a function with its operands' recipes, or a stream's number, or a constant's bits."""
+Step = tuple[Any, ...]
+"""A kind, and then a function with its operands' steps, or a stream's number, or a constant's bits."""
+Recipe = tuple[Step, ...]
+"""Its last step is the result. As a tree it would double with each value that is used twice."""
 
 
 @dataclass(eq=False)
@@ -39,14 +41,27 @@ class Term:
     operands: list["Term"] = field(default_factory=list)
 
     def streams(self) -> list["Term"]:
-        found = [stream for operand in self.operands for stream in operand.streams()]
-        return list(dict.fromkeys(found)) if self.operands or self.bits is not None else [self]
+        return [term for term in self._numbered({}) if not term.operands and term.bits is None]
 
     def recipe(self, streams: list["Term"]) -> Recipe:
-        kind = _KINDS[self.node.dtype.kind]
-        if isinstance(self.node, Map) and self.operands:
-            return kind, self.node.function, *(operand.recipe(streams) for operand in self.operands)
-        return (kind, "stream", streams.index(self)) if self.bits is None else (kind, "bits", self.bits)
+        steps: list[Step] = []
+        for term in (numbers := self._numbered({})):
+            kind = _KINDS[term.node.dtype.kind]
+            if isinstance(term.node, Map) and term.operands:
+                steps.append((kind, term.node.function, *(numbers[x] for x in term.operands)))
+            elif term.bits is None:
+                steps.append((kind, "stream", streams.index(term)))
+            else:
+                steps.append((kind, "bits", term.bits))
+        return tuple(steps)
+
+    def _numbered(self, numbers: dict["Term", int]) -> dict["Term", int]:
+        """Add it and all that it reads, each once, and operands first."""
+        if self not in numbers:
+            for operand in self.operands:
+                operand._numbered(numbers)
+            numbers[self] = len(numbers)
+        return numbers
 
 
 def operand_of(node: Node, number: int, positions: Array) -> tuple[Node, Array]:
@@ -130,7 +145,8 @@ def _is_worth_fusing(term: Term, root: Term) -> bool:
 
 @cache
 def _cost(function: Function, kinds: tuple[Kind, ...]) -> int:
-    recipe = "int", function, *((kind, "stream", number) for number, kind in enumerate(kinds))
+    streams = [(kind, "stream", number) for number, kind in enumerate(kinds)]
+    recipe = *streams, ("int", function, *range(len(kinds)))
     return kernel_of(recipe, (False,) * len(kinds)).body
 
 
@@ -156,20 +172,23 @@ def kernel_of(
     """`reduction` is its function, and the bits that it starts from."""
 
     def function(*streams: Expr) -> Expr:
-        if reduction and reduction[0] is ADD_PRODUCTS:
-            return v.dot(*(_expression(factor, streams) for factor in recipe[2:]))
-        result = _expression(recipe, streams)
+        values: list[Expr] = []
+        for step in recipe:
+            values.append(_expression(step, values, streams))
         if reduction is None:
-            return result
+            return values[-1]
+        kind, _, *operands = recipe[-1]
+        if reduction[0] is ADD_PRODUCTS:
+            return v.dot(*(values[number] for number in operands))
         combine: Callable[[Expr, Expr], Expr] = reduction[0].device
-        return fold(result, combine, _expression((recipe[0], "bits", reduction[1]), ()))
+        return fold(values[-1], combine, Expr(graph.constant(reduction[1]), kind))
 
     results = trace(function, ["float_row" if x else "float" for x in per_row])
     return generate(results, len(per_row), resume=resume, suspend=suspend)
 
 
-def _expression(recipe: Recipe, streams: tuple[Expr, ...]) -> Expr:
-    kind, head, *rest = recipe
+def _expression(step: Step, earlier: list[Expr], streams: tuple[Expr, ...]) -> Expr:
+    kind, head, *rest = step
     if isinstance(head, Function):
-        return Expr(v.to_bits(head.device(*(_expression(x, streams) for x in rest))).node, kind)
+        return Expr(v.to_bits(head.device(*(earlier[number] for number in rest))).node, kind)
     return Expr(streams[rest[0]].node if head == "stream" else graph.constant(rest[0]), kind)

@@ -5,11 +5,10 @@ import numpy as np
 from ...base.cutting import ceil_div
 from ...base.view import View
 from ...tile import Task
-from ...vector import Kernel
 from ..dataflow.arrays import Array
 from ..dataflow.functions import COPY
 from ..dataflow.nodes import Node
-from .fusion import kernel_of
+from .fusion import Recipe, kernel_of
 from .strides import runs, strides_of
 from .transfers import Transfers
 
@@ -93,17 +92,17 @@ class Pieces:
 
 
 def copy(task: Task, target: View, source: View) -> None:
-    recipe = "float", COPY, ("float", "stream", 0)
-    elementwise(task, kernel_of(recipe, (source.shape[1] == 1,)), target, [source])
+    elementwise(task, (("float", "stream", 0), ("float", COPY, 0)), target, [source])
 
 
-def elementwise(task: Task, kernel: Kernel, out: View, inputs: list[View]) -> None:
+def elementwise(task: Task, recipe: Recipe, out: View, inputs: list[View]) -> None:
     """The vector unit works on several rows at once, and 16 columns. So other shapes are laid out anew."""
     (rows, cols), group = out.shape, max(1, task.config.vector_lanes // 2)
     is_flat = all(x.size == 1 or (x.shape == out.shape and _pitch(x) == cols) for x in (out, *inputs))
     if rows > 1 and cols < _NARROW and is_flat:
         out, *inputs = (x.laid_out((1, x.size), (0, x.format.block_bytes)) for x in (out, *inputs))
         rows, cols = out.shape
+    kernel = kernel_of(recipe, tuple(x.shape[1] == 1 for x in inputs))
     if rows * ceil_div(cols, group * _NARROW) + (cols % group > 0) * rows >= ceil_div(cols, _NARROW) or (
         rows >= group
     ):
