@@ -60,10 +60,21 @@ def test_grouped_products_and_their_gradients(a, b, ends, strict):
     torch.testing.assert_close(got, want, rtol=0, atol=0)
 
 
-def test_groups_that_do_not_rise_are_refused(strict):
-    operands = torch.ones(8, 16), torch.ones(2, 16, 8), torch.tensor([6, 4], dtype=torch.int32)
-    with pytest.raises(RuntimeError, match=r"groups that end at \[6, 4\]"):
+@pytest.mark.parametrize(
+    ("ends", "message"),
+    [([6, 4], r"groups that end at \[6, 4\]"), ([[4, 8]], "a vector of"), ([4.0, 8.0], "of integers")],
+    ids=["falling", "matrix", "floats"],
+)
+def test_bad_groups_are_refused(ends, message, strict):
+    operands = torch.ones(8, 16), torch.ones(2, 16, 8), torch.tensor(ends)
+    with pytest.raises(RuntimeError, match=message):
         torch._grouped_mm(*(x.to("minimaia") for x in operands))
+
+
+def test_experts_picked_by_index_say_that_they_keep_their_format(dev):
+    stack, chosen = nn.Parameter(torch.ones(4, 8, 32).to("minimaia")), torch.tensor([2, 0]).to("minimaia")
+    with mm.torch.use(dev, weights="mx9"), pytest.warns(UserWarning, match="float32, not mx9"):
+        stack[chosen]
 
 
 @pytest.mark.parametrize("width", [1, 37, 700])
@@ -76,6 +87,23 @@ def test_ragged_bags_and_their_gradients(pooling, width, strict):
         return nn.functional.embedding_bag(ids, table, offsets, mode=pooling, padding_idx=4)
 
     torch.testing.assert_close(*both(function, whole_numbers(50, width), ids, offsets))
+
+
+@pytest.mark.parametrize("count", [0, 90])
+def test_the_gradient_of_a_bags_factors(count, strict):
+    def function(table, factors, ids, offsets):
+        return nn.functional.embedding_bag(
+            ids, table, offsets, mode="sum", per_sample_weights=factors, padding_idx=4
+        )
+
+    bags = torch.randint(9, (count,)), torch.tensor([0, 0, count // 9, count])
+    torch.testing.assert_close(*both(function, whole_numbers(9, 37), whole_numbers(count), *bags))
+
+
+def test_an_unknown_reduction_is_refused(strict):
+    x, index = torch.ones(2).to("minimaia"), torch.tensor([0, 0]).to("minimaia")
+    with pytest.raises(RuntimeError, match="not 'max'"):
+        x.scatter_reduce(0, index, x, "max")
 
 
 def test_a_bag_of_more_parts_than_a_bag_holds(strict):
@@ -109,6 +137,12 @@ def test_multinomial_draws_as_the_cpu_does(strict):
     assert set(drawn.tolist()) == {1, 3} and 1400 < (drawn == 3).sum() < 1600
     with pytest.raises(RuntimeError, match="element < 0"):
         (-weights).to("minimaia").multinomial(1)
+
+
+def test_multinomial_never_draws_a_column_with_no_weight(strict, monkeypatch):
+    """Even when its random number has rounded to zero."""
+    monkeypatch.setattr(torch.Tensor, "exponential_", lambda x, generator: x.copy_(torch.tensor([1, 0, 2])))
+    assert torch.tensor([0, 0, 1.0]).half().to("minimaia").multinomial(1).item() == 2
 
 
 @pytest.mark.parametrize(

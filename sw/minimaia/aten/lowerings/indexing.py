@@ -68,10 +68,22 @@ def _rearranged(op: OpOverload, *args: Any, **kwargs: Any) -> Value:
     out = Value.new(addresses.shape, pool.dtype)
     if out.size:
         width = run_length(addresses)
+        _warn_of_unconverted_weights(floats[0], out)
         table = Value(pool, (pool.count - width + 1, width), (1, 1))
         starts = constant(addresses.reshape(-1, width)[None, :, 0].clone())
         current().queue(Gather(reshaped(out, (starts.size, width)), [table, starts]))
     return out
+
+
+def _warn_of_unconverted_weights(stack: Value, picked: Value) -> None:
+    """Only a product knows the axis along which a matrix's blocks go, and it sees a copy."""
+    is_stack = stack.rank == 3 and min(stack.shape) > 1 and picked.shape[-2:] == stack.shape[-2:]
+    if is_stack and (format := weight_format(stack, None)) and format is not stack.buffer.format:
+        current().warn(
+            "picked weights",
+            f"matrices that an index picks from a parameter stay in {stack.dtype}, not {format.name}. "
+            'For experts of transformers, choose experts_implementation="grouped_mm"',
+        )
 
 
 def addresses_of(x: Value) -> torch.Tensor:

@@ -173,7 +173,9 @@ def multinomial(x: Value, count: int, replacement: bool = False, generator: Any 
         total, shape = sums.narrow(-1, x.shape[-1] - 1, 1), (*out.shape, x.shape[-1])
         along_rows(out.unsqueeze(-1), _first_past, shape, sums, x.unsqueeze(-2), total, shares)
         return out
-    waits = constant(torch.empty(x.shape, dtype=x.dtype, device="cpu").exponential_(generator=generator))
+    drawn = torch.empty(x.shape, dtype=x.dtype, device="cpu").exponential_(generator=generator)
+    # FP16 rounds one in 2**25 to zero, and 0 / 0 would put a column with no weight first.
+    waits = constant(drawn.float().where(drawn > 0, 2.0**-25))
     _first((Value.new(out.shape), out), elementwise(Value.new(x.shape), operator.truediv, x, waits), -1, True)
     return out
 

@@ -63,6 +63,10 @@ def grouped(a: Value, b: Value, offs: Value | None = None, bias: Any = None, out
     """
     if bias is not None or {a.rank, b.rank} - {2, 3} or (offs is None) != (a.rank == b.rank == 3):
         raise UnsupportedError("it has a bias, or its operands' shapes are not a grouped product's")
+    if offs is not None and (offs.rank != 1 or offs.dtype.is_floating_point):
+        raise RuntimeError(
+            f"the groups' ends must be a vector of integers, not {offs.dtype} of shape {list(offs.shape)}"
+        )
     ends = [] if offs is None else contents(offs).tolist()
     size = b.shape[-1] if a.rank > b.rank else a.shape[0 if a.rank < b.rank else -1]
     counts = {x.shape[0] for x in (a, b, offs) if x is not None and x.rank != 2}

@@ -15,7 +15,7 @@ from ...kernels.maps.bags import Combine
 from ..host import contents
 from ..session import UnsupportedError, current
 from ..values import Value
-from .building import check_floating, constant, copy, elementwise, fill, lowers, reshaped
+from .building import along_rows, check_floating, constant, copy, elementwise, fill, lowers, reshaped
 from .indexing import addresses_of, check_rows, index_put, run_length
 from .products import weight_format
 
@@ -59,6 +59,8 @@ def _scattered(
 ) -> Value:
     """`pick` takes from a tensor like x the elements that those of `source` go to."""
     check_floating(x)
+    if how not in _COMBINES:
+        raise RuntimeError(f"the reduction must be sum, prod, mean, amax or amin, not {how!r}")
     if source.dtype != x.dtype:
         raise RuntimeError(f"the source must have the target's dtype, {x.dtype}, not {source.dtype}")
     targets = pick(addresses_of(out := Value.new(x.shape, x.dtype)))
@@ -248,4 +250,22 @@ def embedding_bag_backward(
             places,
         )
     combine_rows(out, gradient, sources, known.numpy()[places])
+    return out
+
+
+@lowers("_embedding_bag_per_sample_weights_backward", allocates=True)
+def factors_backward(
+    gradient: Value, table: Value, ids: Value, offsets: Value, _: Value, mode: int, padding: int = -1
+) -> Value:
+    """For each id, the dot product of its row of the table and its bag's gradient."""
+    known, starts = contents(ids), contents(offsets)
+    check_rows(known, table.shape[0])
+    bags, places = _bags_of(known, starts, gradient.shape[0], padding)
+    shape, out = (ids.size, table.shape[1]), Value.new([ids.size], gradient.dtype)
+    if not table.size:
+        return fill(out, 0)
+    rows, gradients = (fill(Value.new(shape), 0) for _ in range(2))
+    combine_rows(rows, table, known.numpy()[places], places, weights=weight_format(table, None))
+    combine_rows(gradients, gradient, bags.numpy()[places], places)
+    along_rows(out.unsqueeze(1), lambda a, b: v.sum(a * b), shape, rows, gradients)
     return out
