@@ -116,3 +116,10 @@ def test_random_kernel(everywhere, tmp_path, number):
         store((v0 * 0.3 + v1 * 0.1).softmax(1) + v2 / 7, inside, 2)
     assert_equal(got[:2], want[:2])
     torch.testing.assert_close(got[2], want[2], rtol=1e-4, atol=1e-5)
+
+
+def test_a_tree_of_halves_takes_a_few_commands_for_each_level(strict, tmp_path):
+    body = "v = tl.load(x + tl.arange(0, 1024))\ntl.store(y, tl.argmax(v, 0).to(tl.float32))"
+    x, y, before = torch.randn(1024), torch.empty(1, device=DEVICE), strict.counters()
+    kernel_from(tmp_path, "x, y", body)[(1,)](x.to(DEVICE), y)
+    assert y.item() == x.argmax() and (strict.counters() - before).commands < 100

@@ -115,13 +115,8 @@ def run_flat(task: Task, kernel: Kernel, outputs: Sequence[View], inputs: Sequen
 
     The vector unit works on several rows at once, and on 16 columns of each.
     """
-    views, (rows, cols), group = [*outputs, *inputs], outputs[0].shape, max(1, task.config.vector_lanes // 2)
-    if (
-        rows > 1
-        and cols < VECTOR_WIDTH
-        and all(x.size == 1 or (x.shape == (rows, cols) and rows_abut(x)) for x in views)
-    ):
-        views, rows, cols = [_folded(x, 0, (1, x.size)) for x in views], 1, rows * cols
+    views, group = flattened([*outputs, *inputs]), max(1, task.config.vector_lanes // 2)
+    rows, cols = views[0].shape
     width, rest = divmod(cols, group)
     if rows >= group or rows * (ceil_div(width, VECTOR_WIDTH) + bool(rest)) >= ceil_div(cols, VECTOR_WIDTH):
         task.vector(kernel, views[: len(outputs)], views[len(outputs) :], shape=(rows, cols))
@@ -131,6 +126,18 @@ def run_flat(task: Task, kernel: Kernel, outputs: Sequence[View], inputs: Sequen
             lines = (x.block(row if x.shape[0] > 1 else 0, 1, 0, cols) for x in views)
             parts = [x if x.size == 1 else _folded(x, start, shape) for x in lines]
             task.vector(kernel, parts[: len(outputs)], parts[len(outputs) :], shape=shape)
+
+
+def flattened(views: list[View]) -> list[View]:
+    """Matrices of short rows as one row each, if all of them allow it."""
+    rows, cols = shape = views[0].shape
+    if (
+        rows > 1
+        and cols < VECTOR_WIDTH
+        and all(x.size == 1 or (x.shape == shape and rows_abut(x)) for x in views)
+    ):
+        return [_folded(x, 0, (1, x.size)) for x in views]
+    return views
 
 
 def _folded(view: View, start: int, shape: Shape) -> View:

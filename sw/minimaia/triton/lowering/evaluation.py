@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from itertools import groupby, product
+from math import prod
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from ...kernels.product.k_loop import multiply
 from ..dataflow import functions as f
 from ..dataflow.arrays import Array, bits_of, distinct
 from ..dataflow.nodes import Constant, Load, Map, Node, Product, Reduction
-from .fusion import Fusion, Term, chosen, kernel_of, operand_of, uniform_bits
+from .fusion import Fusion, Term, chosen, kernel_of, operand_of, shared_nodes, uniform_bits
 from .padding import May, padding_of
 from .pieces import Pieces, copy, elementwise
 from .sizes import Sizes
@@ -27,9 +28,10 @@ _IDEMPOTENT = (f.MAXIMUM, f.MINIMUM, f.MAXIMUM_NUMBER, f.MINIMUM_NUMBER, f.INTEG
 
 
 class Evaluation:
-    def __init__(self, transfers: Transfers, sizes: Sizes, shared: set[Node]) -> None:
+    def __init__(self, transfers: Transfers, sizes: Sizes, nodes: list[Node]) -> None:
         self._transfers, self._task, self._sizes = transfers, transfers.task, sizes
-        self._fusion, self._pieces = Fusion(shared), Pieces(transfers)
+        self._fusion, self._pieces = Fusion(shared_nodes(nodes)), Pieces(transfers)
+        self._sliced = _sliced_nodes(nodes)
         self._loaded: dict[Hashable, View] = {}
         self.first_iteration = self._earliest = 0
         """What the nodes' iterations count from, and the earliest that an instruction may have."""
@@ -74,9 +76,13 @@ class Evaluation:
         return self._loaded[key]
 
     def _compute(self, node: Node, positions: Array, missing: Array) -> None:
+        if node in self._sliced:
+            # Whole members, or a tree that halves them would be computed an element at a time.
+            size = prod(node.shape)
+            missing = self._pieces.missing(node, np.unique(missing // size)[:, None] * size + np.arange(size))
         if isinstance(node, Reduction):
             self._reduce(node, np.unique(missing))
-        elif isinstance(node, Map) and missing.size == positions.size:
+        elif isinstance(node, Map) and missing.size == positions.size and node not in self._sliced:
             self._map(node, positions)
         else:
             # In the node's own rows, so that requests of other shapes do not cut it into ever more pieces.
@@ -165,6 +171,17 @@ def unrounded(node: Node, positions: Array, rounding: f.Function) -> tuple[Node,
         if isinstance(node, Map) and node.function is rounding
         else (node, positions)
     )
+
+
+def _sliced_nodes(nodes: list[Node]) -> set[Node]:
+    """The maps of which another takes only a part of each member."""
+    return {
+        arg
+        for node in nodes
+        if isinstance(node, Map)
+        for arg in node.args
+        if isinstance(arg, Map) and prod(node.shape) < prod(arg.shape)
+    }
 
 
 def _trimmed(node: Reduction, rows: Array) -> tuple[Node, Array, int]:

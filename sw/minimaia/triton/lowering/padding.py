@@ -1,5 +1,6 @@
 """Finds the end of a block that a mask has made the same in every column, and that a sum can do without."""
 
+from collections.abc import Hashable
 from enum import Flag, auto
 from functools import reduce
 from typing import NamedTuple
@@ -32,16 +33,14 @@ class Padding(NamedTuple):
     """That value, if it is known and the same in all rows."""
 
 
-def padding_of(
-    node: Node, positions: Array, seen: dict[Node, tuple[Array, Padding]] | None = None
-) -> Padding:
+def padding_of(node: Node, positions: Array, seen: dict[Hashable, Padding] | None = None) -> Padding:
     seen = {} if seen is None else seen
-    if node not in seen or not np.array_equal(seen[node][0], positions):
-        seen[node] = positions, _padding(node, positions, seen)
-    return seen[node][1]
+    if (key := (node, positions.shape, positions.tobytes())) not in seen:
+        seen[key] = _padding(node, positions, seen)
+    return seen[key]
 
 
-def _padding(node: Node, positions: Array, seen: dict[Node, tuple[Array, Padding]]) -> Padding:
+def _padding(node: Node, positions: Array, seen: dict[Hashable, Padding]) -> Padding:
     width = positions.shape[1]
     if isinstance(node, Constant):
         bits = bits_of(node.stacked()[positions])

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ...base.cutting import ceil_div
 from ...base.view import View
+from ...kernels.operands import flattened, run_flat
 from ...tile import Task
 from ..dataflow.arrays import Array
 from ..dataflow.functions import COPY
@@ -17,7 +17,6 @@ _PIECE = 1 << 24
 _FEW_COPIES = 4
 _FEW_ELEMENTS = 128
 """The vector unit moves so many one by one in the time of a trip through memory."""
-_NARROW = 16
 
 
 class Pieces:
@@ -96,30 +95,8 @@ def copy(task: Task, target: View, source: View) -> None:
 
 
 def elementwise(task: Task, recipe: Recipe, out: View, inputs: list[View]) -> None:
-    """The vector unit works on several rows at once, and 16 columns. So other shapes are laid out anew."""
-    (rows, cols), group = out.shape, max(1, task.config.vector_lanes // 2)
-    is_flat = all(x.size == 1 or (x.shape == out.shape and _pitch(x) == cols) for x in (out, *inputs))
-    if rows > 1 and cols < _NARROW and is_flat:
-        out, *inputs = (x.laid_out((1, x.size), (0, x.format.block_bytes)) for x in (out, *inputs))
-        rows, cols = out.shape
-    kernel = kernel_of(recipe, tuple(x.shape[1] == 1 for x in inputs))
-    if rows * ceil_div(cols, group * _NARROW) + (cols % group > 0) * rows >= ceil_div(cols, _NARROW) or (
-        rows >= group
-    ):
-        task.vector(kernel, [out], inputs, shape=(rows, cols))
-        return
-    width = cols // group
-    for row in range(rows):
-        lines = [x.block(row if x.shape[0] > 1 else 0, 1, 0, cols) for x in (out, *inputs)]
-        for start, shape in ((0, (group, width)), (group * width, (1, cols % group))):
-            if shape[1]:
-                result, *streams = (x if x.size == 1 else _folded(x, start, shape) for x in lines)
-                task.vector(kernel, [result], streams, shape=shape)
-
-
-def _folded(row: View, start: int, shape: tuple[int, int]) -> View:
-    size = row.format.block_bytes
-    return row.at(row.address + start * size).laid_out(shape, (shape[1] * size, size))
+    out, *inputs = flattened([out, *inputs])
+    run_flat(task, kernel_of(recipe, tuple(x.shape[1] == 1 for x in inputs)), [out], inputs)
 
 
 def _pitch(matrix: View) -> int:

@@ -16,7 +16,6 @@ from ..dataflow.memory import Memory
 from ..dataflow.nodes import Load, Store, reachable
 from ..dataflow.window import Window, final_offsets
 from .evaluation import Evaluation, unrounded
-from .fusion import shared_nodes
 from .order import ordered
 from .resources import Resources
 from .reuse import dealt, keeping
@@ -54,7 +53,7 @@ class Builder:
 
         transfers, sizes = Transfers(task, self.resources), Sizes(self._machine.config, window)
         transfers.on_crawl = lambda far: self._on_crawl(task.source) if far.space in self.memories else None
-        evaluation = Evaluation(transfers, sizes, shared_nodes(nodes))
+        evaluation = Evaluation(transfers, sizes, nodes)
         iterations = 1 + max(max(node.iterations) for node in nodes if node.args)
         for band, node, positions, offsets in _blocks(stores, sizes):
             evaluation.first_iteration = band * iterations
