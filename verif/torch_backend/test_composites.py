@@ -76,6 +76,12 @@ def test_resizes_and_pools(mode, function, image, strict):
     agree(mode, function, data(2, 3, *image), tolerance=2e-5)
 
 
+@pytest.mark.parametrize("antialias", [False, True])
+def test_an_axis_that_keeps_its_length_is_not_resized(antialias, strict):
+    resize = partial(functional.interpolate, scale_factor=1.1, mode="bilinear", antialias=antialias)
+    agree("eager", resize, torch.randn(1, 2, 4, 14), tolerance=2e-5)
+
+
 @pytest.mark.parametrize("kind", ["nearest", "bilinear", "bicubic"])
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
 def test_grid_sample(kind, padding, strict):
@@ -241,6 +247,13 @@ def test_a_16_bit_result_is_rounded_once(dtype, strict):
         partial(functional.interpolate, size=(7, 9), mode="bicubic"),
     )
     assert torch.equal(run("eager", resize, x).cpu(), run("eager", resize, x.float()).cpu().to(dtype))
+
+
+def test_16_bit_remainders_and_quotients_round_as_on_the_cpu(strict):
+    def function(a, b):
+        return a % 0.3, a.fmod(0.3), a // 0.3, a.div(b, rounding_mode="trunc")
+
+    agree("eager", function, torch.randn(200).bfloat16() * 9, torch.randn(200).bfloat16(), tolerance=0)
 
 
 def test_the_rtl_gives_the_same_bits(dev):

@@ -76,6 +76,8 @@ def check(name, function, operands, results):
     largest = max((_largest(x) for x in tensors_in(operands) if x.is_floating_point()), default=1)
     if name in WITH_MOMENTS:  # As on CUDA, those of a BF16 norm are FP32.
         results = [results[0], *(moment.to(results[0].dtype) for moment in results[1:])]
+    if name in ("kthvalue", "sort", "topk") and results[0].dtype is not torch.float32:
+        results, on_cpu, exact = results[0], on_cpu[0], exact[0]  # Ties abound, and their order is free.
     for got, like, want in zip(tensors_in(results), tensors_in(on_cpu), tensors_in(exact), strict=True):
         assert (got.shape, got.dtype) == (like.shape, like.dtype), f"{got.shape} of {got.dtype}"
         if name in EXACT or not got.is_floating_point():

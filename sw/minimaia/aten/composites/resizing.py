@@ -40,6 +40,8 @@ def _nearest(offset: float, places: Tensor, length: int, step: float, _: bool) -
 
 
 def _interpolating(reach: int, places: Tensor, length: int, step: float, align_corners: bool) -> Taps:
+    if reach == 1 and len(places) == length:  # As on the CPU, whatever the scale factor.
+        return places.long(), None
     centres = places * step if align_corners else (places + 0.5) * step - 0.5
     positions, weights = _around(centres.relu() if reach == 1 else centres, reach)
     return positions.long().clamp(0, length - 1), weights
@@ -47,6 +49,8 @@ def _interpolating(reach: int, places: Tensor, length: int, step: float, align_c
 
 def _antialiased(reach: int, places: Tensor, length: int, step: float, _: bool) -> Taps:
     """The kernel widens with the step, and is normalised over its taps inside the image."""
+    if len(places) == length:
+        return places.long(), None
     centres, width = (places + 0.5) * step, max(step, 1)
     first = (centres - reach * width + 0.5).relu().floor()
     positions = first + torch.arange(2 * math.ceil(reach * width) + 1, device=places.device)

@@ -82,16 +82,16 @@ def _compare(function: Function, out: Value, a: Operand, b: Operand) -> None:
     if (dtype := _narrows(a, b)) and not isinstance(b, Value):
         elementwise(out, function, a, torch.tensor(b, dtype=dtype, device="cpu").item())
     elif dtype:
-        elementwise(out, lambda a, b: function(a, _ROUNDINGS[dtype](b)), a, b)
+        elementwise(out, lambda a, b: function(a, ROUNDINGS[dtype](b)), a, b)
     elif dtype := _narrows(b, a):
-        elementwise(out, lambda a, b: function(_ROUNDINGS[dtype](a), b), a, b)
+        elementwise(out, lambda a, b: function(ROUNDINGS[dtype](a), b), a, b)
     else:
         elementwise(out, function, a, b)
 
 
 def _narrows(x: Operand, other: Operand) -> torch.dtype | None:
     """The 16-bit type of `x`, if that is the common type and `other` does not have it."""
-    if not isinstance(x, Value) or x.dtype not in _ROUNDINGS:
+    if not isinstance(x, Value) or x.dtype not in ROUNDINGS:
         return None
     if not isinstance(other, Value) or not other.dtype.is_floating_point:
         return x.dtype
@@ -104,7 +104,7 @@ def _to_bf16(x: Expr) -> Expr:
     return v.where(x == x, v.from_bits(bits + (bits >> 16 & 1) + 0x7FFF & -0x1_0000), x)
 
 
-_ROUNDINGS = {torch.bfloat16: _to_bf16, torch.float16: HALF.rounded}
+ROUNDINGS = {torch.bfloat16: _to_bf16, torch.float16: HALF.rounded}
 
 for _names, _function in _FUNCTIONS.items():
     lowers(_names)(partial(_apply, _function))
