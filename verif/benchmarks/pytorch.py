@@ -1,6 +1,6 @@
 """Hugging Face models through the PyTorch backend, in strict mode, against PyTorch's own FP32.
 
-The figures of docs/pytorch.md. The jobs take about a quarter of an hour, and download 0.8 GB at first.
+The figures of docs/pytorch.md. The jobs take about twenty minutes, and download 1.3 GB at first.
 """
 
 import argparse
@@ -72,6 +72,39 @@ def resnet():
     return figures | {"ok": figures["cosine"] >= 0.999 and figures["equals_model"]}
 
 
+def in_both_modes(model, inputs, *, centred=False):
+    figures = {
+        mode: forward(model, inputs, mode=mode, rtl=False, centred=centred) for mode in ("graph", "eager")
+    }
+    return figures | {"ok": all(own["cosine"] >= 0.999 for own in figures.values())}
+
+
+def dinov2():
+    """At this size it resizes its table of positions, bicubically."""
+    pixels = models.picture()["pixel_values"][..., ::2, ::2].contiguous()
+    return in_both_modes(pretrained(hf.AutoModel, models.DINOV2), {"pixel_values": pixels})
+
+
+def t5():
+    inputs = tokens(models.T5, 32)
+    model = pretrained(hf.AutoModelForSeq2SeqLM, models.T5)
+    inputs["decoder_input_ids"] = model.prepare_decoder_input_ids_from_labels(inputs["input_ids"][:, :8])
+    return in_both_modes(model, inputs, centred=True)
+
+
+def whisper():
+    """Its encoder takes only 30 seconds of sound. This is a rising tone."""
+    seconds = torch.arange(30 * 16_000) / 16_000
+    sound = (2 * torch.pi * (100 + 50 * seconds) * seconds).sin().numpy()
+    inputs = dict(
+        pretrained(hf.AutoFeatureExtractor, models.WHISPER)(sound, sampling_rate=16_000, return_tensors="pt")
+    )
+    inputs["decoder_input_ids"] = tokens(models.WHISPER, 8)["input_ids"]
+    model = pretrained(hf.AutoModelForSpeechSeq2Seq, models.WHISPER)
+    figures = forward(model, inputs, rtl=False, centred=True)
+    return figures | {"ok": figures["cosine"] >= 0.999}
+
+
 def smollm2_decode():
     """The model reads the context. Both backends then generate from its cache, as the command does."""
     model = pretrained(hf.AutoModelForCausalLM, models.SMOLLM2)
@@ -111,7 +144,8 @@ def smollm2_accuracy():
 
 
 JOBS = {
-    job.__name__: job for job in (bert_tiny, minilm, distilgpt2, resnet, smollm2_decode, smollm2_accuracy)
+    job.__name__: job
+    for job in (bert_tiny, minilm, distilgpt2, resnet, dinov2, t5, whisper, smollm2_decode, smollm2_accuracy)
 }
 
 

@@ -17,13 +17,17 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 DISTILGPT2 = "distilbert/distilgpt2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RESNET = "timm/resnet18.a1_in1k"
+DINOV2 = "facebook/dinov2-small"
+T5 = "google-t5/t5-small"
+WHISPER = "openai/whisper-tiny"
 TEXT = " ".join((files("minimaia.cli") / "sample.txt").read_text().splitlines())
 
 
 def pretrained(kind, name):
     """In FP32. It skips the test if that takes a download, and there is no network."""
     try:
-        loaded = kind.from_pretrained(name, **({} if kind is hf.AutoTokenizer else {"dtype": torch.float32}))
+        is_model = kind not in (hf.AutoTokenizer, hf.AutoFeatureExtractor)
+        loaded = kind.from_pretrained(name, **({"dtype": torch.float32} if is_model else {}))
     except OSError as error:
         pytest.skip(f"{name} is not in the local cache, and cannot be downloaded: {error}")
     return loaded
