@@ -14,18 +14,23 @@ from torch.testing._internal.common_methods_invocations import op_db
 
 import minimaia as mm
 import minimaia.torch
+from minimaia.aten.schemas import tensors_in
 from verif.torch_backend import sweep
 
 TARGET = 0.75
+MOST_ELEMENTS = 100_000
+"""A sample with a larger operand would take the model minutes, and is not tried."""
 LEFT_OUT = ("fft.", "linalg.", "sparse.", "special.")
 """Only by these names. So `svd`, `stft`, `to_sparse` and `lgamma` count, and count against the share."""
 
 
 def first_failure(info, mode, most):
-    """None if there is none. It is an error that the CPU runs none of the samples."""
+    """None if there is none. An entry of which no sample can be tried fails."""
     torch.manual_seed(0)
     ran = 0
     for case in sweep.operator_cases(info, torch.float32, "plain", most):
+        if any(x.numel() > MOST_ELEMENTS for x in tensors_in(case[1])):
+            continue
         try:
             found = sweep.failure(info.full_name, *case, mode, False, sweep.TOLERANCE[None])
         except Exception:
@@ -33,7 +38,7 @@ def first_failure(info, mode, most):
         if found:
             return found
         ran += 1
-    return None if ran else "no sample runs on the CPU"
+    return None if ran else "no sample could be tried"
 
 
 def main():

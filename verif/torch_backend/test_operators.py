@@ -100,6 +100,13 @@ def test_all_operators_and_modules_run_or_fall_back(options):
     assert sweep(options) > 300
 
 
+@pytest.mark.full
+def test_the_share_of_operators_on_the_device_meets_its_target():
+    command = [sys.executable, "-m", "verif.benchmarks.operators"]
+    finished = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stdout[-200:] + finished.stderr
+
+
 def test_operators_that_only_tracing_makes(strict):
     aten, x = torch.ops.aten, torch.randn(2, 3)
     for function in (

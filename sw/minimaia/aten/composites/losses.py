@@ -1,4 +1,4 @@
-"""Losses and distances."""
+"""Losses and distances. An empty distance takes the 1-norm, since `vector_norm` refuses some others."""
 
 import torch
 from torch import Tensor
@@ -8,13 +8,15 @@ from .building import composes
 
 @composes("_cdist_forward")
 def distances(a: Tensor, b: Tensor, p: float, compute_mode: int | None) -> Tensor:
-    return torch.linalg.vector_norm(a[..., None, :] - b[..., None, :, :], p, -1)
+    return torch.linalg.vector_norm(
+        a[..., None, :] - b[..., None, :, :], p if a.numel() * b.numel() else 1, -1
+    )
 
 
 @composes("_pdist_forward")
 def distances_within(x: Tensor, p: float = 2) -> Tensor:
     first, second = torch.triu_indices(len(x), len(x), 1, device=x.device)
-    return torch.linalg.vector_norm(x[first] - x[second], p, -1)
+    return torch.linalg.vector_norm(x[first] - x[second], p if x[1:].numel() else 1, -1)
 
 
 @composes("multilabel_margin_loss_forward", widens=False)
