@@ -17,7 +17,7 @@ import minimaia.torch
 from minimaia.aten import graph
 from minimaia.aten.lowerings import LOWERINGS
 from minimaia.aten.schemas import mapped, tensors_in
-from verif.torch_backend.tolerances import ENTRIES, check, prepared, takes
+from verif.torch_backend.tolerances import ENTRIES, ONLY_FP32, check, prepared, takes
 
 
 def eagerly(function, operands):
@@ -78,7 +78,7 @@ def main():
     with mm.Device(backend="model") as dev, minimaia.torch.use(dev, strict=True):
         for name in args.names:
             info = infos[name]
-            if not info.supports_dtype(dtype, "cpu"):
+            if not info.supports_dtype(dtype, "cpu") or (name in ONLY_FP32 and dtype is not torch.float32):
                 continue
             every = list(info.sample_inputs("cpu", dtype))
             samples = [(number, sample) for number, sample in enumerate(every) if takes(name, sample)]

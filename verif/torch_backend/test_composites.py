@@ -12,7 +12,7 @@ from torch.nn import functional
 import minimaia as mm
 from minimaia.aten.schemas import mapped, tensors_in
 
-MODES = pytest.mark.parametrize("mode", ["eager", "graph"])
+MODES = pytest.mark.parametrize("mode", ["graph", "eager"])
 PADDING = torch.tensor([[0, 0, 0, 1, 1], [0, 0, 0, 0, 1]]).bool()
 
 

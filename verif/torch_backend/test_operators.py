@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[2]
 WITHOUT_SAMPLES = {
     "_embedding_bag",
     "_embedding_bag_backward",
+    "_embedding_bag_per_sample_weights_backward",
     "_grouped_mm",
     "_index_put_impl",
     "_logcumsumexp",

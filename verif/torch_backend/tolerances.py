@@ -44,6 +44,8 @@ PRODUCTS = f"""
 ATTENTION = [f"{F}scaled_dot_product_attention"]
 ENTRIES = [*EXACT, *SUMS, *RELATIVE, *ABSOLUTE, *COMPOSED, *PRODUCTS, *ATTENTION]
 
+ONLY_FP32 = ("histc",)
+"""In 16 bits the CPU rounds on the way to a bin, and the device does not."""
 WITH_MOMENTS = ("native_batch_norm", "_native_batch_norm_legit", "native_layer_norm")
 _DEEPEST = 1024
 """No sample has a longer sum."""

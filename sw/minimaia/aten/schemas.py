@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._ops import OpOverload, OpOverloadPacket
+from torch.utils._python_dispatch import _disable_current_modes
 
 from ..base.view import Shape
 
@@ -123,7 +124,8 @@ def layouts(op: OpOverload, args: Any, kwargs: Any) -> Any:
         if any(argument.name == "device" for argument in op._schema.arguments):
             kwargs |= {"device": torch.device("meta")}
         kwargs.pop("pin_memory", None)
-        _layouts[key] = mapped(call(op, args, kwargs), torch.Tensor, _layout)
+        with _disable_current_modes():  # A composite may ask, and a graph's mode must not see this call.
+            _layouts[key] = mapped(call(op, args, kwargs), torch.Tensor, _layout)
     return _layouts[key]
 
 
