@@ -56,9 +56,6 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     ]
     table: dict[OpOverload, Any] = {**core_aten_decompositions(), **get_decompositions(more), **COMPOSITES}
     table[aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = attention.backward
-    table[aten.equal.default] = lambda a, b: a.shape == b.shape and bool((a == b).all())
-    table |= ordering.DECOMPOSITIONS
-    table[aten.nonzero.default] = lambda x: (x != 0).nonzero()
     margin_loss = aten.multilabel_margin_loss_forward.default
     # Tracing under autograd takes this operator apart before it looks in any table.
     margin_loss.py_kernels[torch._C.DispatchKey.Autograd] = table[margin_loss]

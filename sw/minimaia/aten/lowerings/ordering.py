@@ -2,7 +2,6 @@
 
 import math
 import operator
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -89,25 +88,6 @@ def _extremes(combine: Combine, outs: Pair, x: Value, dim: int) -> None:
 
 lowers("cummax")(partial(_extremes, v.maximum))
 lowers("cummin")(partial(_extremes, v.minimum))
-
-
-def _median(x: torch.Tensor, dim: int, keepdim: bool = False, *, skips_nan: bool) -> Any:
-    """The lower of two in the middle. Unless it `skips_nan`, the first NaN if there is one."""
-    if not x.dim():
-        return x.clone(), torch.zeros_like(x, dtype=torch.int64)
-    numbers = (~x.isnan()).sum(dim, keepdim=True)
-    place = ((numbers - 1) // 2).clamp(min=0)
-    place = place if skips_nan else torch.where(numbers < x.shape[dim], numbers, place)
-    results = (own.gather(dim, place) for own in x.sort(dim=dim, stable=True))
-    return tuple(own if keepdim else own.squeeze(dim) for own in results)
-
-
-DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
-for _op, _skips in ((torch.ops.aten.median, False), (torch.ops.aten.nanmedian, True)):
-    DECOMPOSITIONS[_op.dim] = _along = partial(_median, skips_nan=_skips)
-    DECOMPOSITIONS[_op.default] = lambda x, f=_along: (
-        f(x.flatten(), 0)[0] if x.numel() else x.new_full((), math.nan)
-    )
 
 
 @lowers("prod prod.dim_int")
