@@ -32,6 +32,6 @@ with mm.Device("tile") as dev, minimaia.torch.use(dev, strict=True):
     milliseconds = triton.testing.do_bench(lambda: torch.rms_norm(operands[0], [COLS], operands[1], 1e-6))
 
 torch.testing.assert_close(y.cpu(), torch.rms_norm(x.float(), [COLS], weight.float(), 1e-6).bfloat16())
-print(profile.summary())  # Its last table gives the cycles of each of the kernel's lines.
+print(profile.summary())  # One of its tables gives the cycles of each of the kernel's lines.
 print(f"\nThe kernel is right, in {profile.cycles:,} cycles. The library's takes {milliseconds * 1000:,.0f}.")
 profile.save("profile")  # profile/report.html shows every command, with its line.

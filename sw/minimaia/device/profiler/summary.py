@@ -19,15 +19,15 @@ def summary(recording: Recording) -> str:
         parts.append(align([["engine", *CAUSES], *engines]))
     if recording.links:
         parts.append(mesh_map(recording))
+    if lines := recording.inner_lines()[:LISTED_OPERATIONS]:
+        listed = ([_printable(line), f"{commands:,}", f"{cycles:,}"] for line, commands, cycles in lines)
+        parts.append(align([["line", "commands", "cycles"], *listed]))
     headings, *rows = operation_table(recording)
     if rows:
         listed = ([_printable(op), *cells] for op, *cells in rows[:LISTED_OPERATIONS])
         parts.append(align([headings, *listed]))
     if len(rows) > LISTED_OPERATIONS:
         parts[-1] += f"\nand {len(rows) - LISTED_OPERATIONS:,} more, in the report"
-    if lines := recording.inner_lines()[:LISTED_OPERATIONS]:
-        listed = ([_printable(line), f"{commands:,}", f"{cycles:,}"] for line, commands, cycles in lines)
-        parts.append(align([["line", "commands", "cycles"], *listed]))
     return "\n".join(map(_printable, "\n\n".join(parts).split("\n")))
 
 
