@@ -134,6 +134,15 @@ def test_tensors_outlive_their_device_and_follow_to_the_next():
     assert (x * x).tolist() == [4, 4, 4]
 
 
+def test_a_tensor_that_was_lost_with_its_device_keeps_no_other_from_outliving():
+    with mm.Device(backend="model") as first, mm.torch.use(first):
+        lost = torch.ones(3, device="minimaia") + 1
+        first.close()
+    with mm.Device(backend="model") as second, mm.torch.use(second):
+        x = torch.ones_like(lost) + 2
+    assert x.tolist() == [3, 3, 3]
+
+
 def test_tensors_outlive_a_block_that_fails():
     with pytest.raises(mm.Error, match="lgamma"), mm.Device(backend="model") as dev:
         with mm.torch.use(dev, strict=True):

@@ -17,6 +17,7 @@ from torch import UntypedStorage
 
 from minimaia_hw.spec.errors import Error
 
+from ..runtime import Runtime
 from .buffers import Buffer, flat
 from .compound import is_dense
 from .session import LOCK, current
@@ -170,11 +171,13 @@ def tracking(inputs: Sequence[torch.Tensor]) -> Iterator[None]:
             _starts.pop(storage, None)
 
 
-def bring_home() -> None:
-    """Copy to the host what only a device holds."""
+def bring_home(runtime: Runtime) -> None:
+    """Copy to the host what only this device holds. Another may be closed, or busy in another thread."""
     for cell in list(cells.values()):
         buffer = cell.buffer
-        if buffer and buffer.device is not None and not (buffer.awaited or buffer.device.storage.lost):
+        if not buffer or buffer.device is None or buffer.device.runtime is not runtime:
+            continue
+        if not (buffer.awaited or buffer.device.storage.lost):
             buffer.on_host()
 
 

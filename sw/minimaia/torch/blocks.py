@@ -57,7 +57,7 @@ def _outlive(device: Device | None) -> None:
     """The device may be closed next, and its tensors should outlive it."""
     if device is not None and not device.runtime.driver.closed:
         with suppress(Error):
-            bring_home()
+            bring_home(device.runtime)
 
 
 @contextmanager
