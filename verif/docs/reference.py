@@ -56,7 +56,9 @@ def members(enumeration):
 def command_sections():
     engines = {
         opcode: ", ".join(
-            f"`{engine.name.lower()}`" for engine, runs in commands.ENGINE_OPCODES.items() if opcode in runs
+            f"`{engine.name.lower()}`"
+            for engine in (*commands.Engine, *commands.HubEngine)
+            if opcode in commands.opcodes_of(engine)
         )
         for opcode in commands.Opcode
     }

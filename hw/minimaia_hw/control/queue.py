@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from ..parts.buffers import Fifo
 from ..parts.logic import Expression, any_of, any_outside, assign, bundle, copy, layout_of, wire
 from ..parts.ports import FAULT, OWNER_BITS, EnginePort, ReadPort, first_fault
-from ..spec.commands import ENGINE_OPCODES, HEADER_BITS, MEMORY_ADDRESS_BITS, Engine, Header, Opcode, WaitMode
+from ..spec.commands import HEADER_BITS, MEMORY_ADDRESS_BITS, AnyEngine, Header, Opcode, WaitMode, opcodes_of
 from ..spec.registers import COUNT_BITS, Fault
 from ..sync.semaphores import Action, SemaphorePort
 from .fetch import RING, Fetcher
@@ -51,7 +51,7 @@ class CommandQueue(wiring.Component):
     engine: Expression
     status: data.View
 
-    def __init__(self, engine: Engine, word_bytes: int, target_bits: int = 0) -> None:
+    def __init__(self, engine: AnyEngine, word_bytes: int, target_bits: int = 0) -> None:
         self._engine, self._word_bytes = engine, word_bytes
         self._signal = data.StructLayout(
             {"semaphore": 6, "amount": COUNT_BITS, "wrap": 1, "nodes": target_bits}
@@ -120,7 +120,7 @@ class CommandQueue(wiring.Component):
         first, second = header.waits
         valid = (
             fetched.p.intact
-            & header.opcode.matches(*ENGINE_OPCODES[self._engine])
+            & header.opcode.matches(*opcodes_of(self._engine))
             & Cat(wait.mode.matches(*WaitMode) for wait in header.waits).all()
             & ~(first.mode.any() & second.mode.any() & (first.semaphore == second.semaphore))
             & ~any_of(any_outside(signal.nodes, self.nodes) | signal.chip.any() for signal in header.signals)

@@ -9,7 +9,7 @@ from amaranth.utils import exact_log2
 
 from ..guard.monitor import HEALTH
 from ..parts.logic import Expression, assign, wire
-from ..spec.commands import Engine
+from ..spec.commands import AnyEngine, Engine
 from ..spec.config import SEMAPHORES, Config
 from ..spec.rates import most_macs, top_rate
 from ..spec.registers import COUNT_BITS, LINK_COUNTERS, QUEUE_BASE, QUEUE_STRIDE, SEMAPHORE_BASE, Queue, Tile
@@ -39,7 +39,7 @@ class TileRegisters(wiring.Component):
     words: list[Signal]
     health: Expression
 
-    def __init__(self, config: Config, engines: Sequence[Engine] = tuple(Engine)) -> None:
+    def __init__(self, config: Config, engines: Sequence[AnyEngine] = tuple(Engine)) -> None:
         self._engines, self._ecc = engines, config.sram_ecc
         super().__init__(
             {

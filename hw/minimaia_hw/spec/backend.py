@@ -1,5 +1,6 @@
 """All that the driver sees of a device."""
 
+from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
 from .dram import DramCounts
@@ -38,3 +39,23 @@ class CountsDram(Protocol):
 
     def dram_counts(self) -> DramCounts | None:
         """The totals so far, or None if the memory is no DRAM. This takes no cycles."""
+
+
+class PodBackend(Protocol):
+    """Chips and the cables between them.
+
+    The `wait` of any chip runs them all, until every `irq` is high and no frame is in flight, or for about
+    so many cycles. A `wait` of 0 brings them to the same time. Closing one chip closes none.
+    """
+
+    @property
+    def chips(self) -> Sequence[Backend]: ...
+
+    @property
+    def cycles(self) -> int | None:
+        """Those in which any chip's `CYCLES` counted. None if the chips are not timed."""
+
+    def cut(self, one: int, other: int) -> None:
+        """From now on, the cable between these two carries nothing. `other` may be the switch."""
+
+    def close(self) -> None: ...

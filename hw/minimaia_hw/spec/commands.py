@@ -26,12 +26,22 @@ class Engine(IntEnum):
     VECTOR = 3
 
 
+class HubEngine(IntEnum):
+    """With Ethernet ports a hub has four queues too, and this one is in the tensor unit's place."""
+
+    NETWORK = 2
+
+
+AnyEngine = Engine | HubEngine
+
+
 class Opcode(IntEnum):
     SYNC = 1
     DMA = 2
     MATMUL = 3
     VECTOR = 4
     LOAD_PROGRAM = 5
+    SEND = 6
 
 
 class WaitMode(IntEnum):
@@ -216,7 +226,23 @@ class LoadProgram:
     count: int = bits(9, "1 or more. They must end within instruction memory")
 
 
-Body = Sync | Dma | Matmul | Vector | LoadProgram
+@dataclass(frozen=True, slots=True)
+class Send:
+    """Write bytes of L2 into another chip's L2. It is complete once that chip has acknowledged them all.
+
+    Lost packets are read from L2 again, so the bytes must not change until then. Both addresses and the
+    length are multiples of 4.
+    """
+
+    chip: int = bits(16, "Another chip, below `network.chips`")
+    address: int = bits(SRAM_ADDRESS_BITS, "In this chip's L2")
+    far_address: int = bits(SRAM_ADDRESS_BITS, "In that chip's L2, within its window")
+    length: int = bits(SRAM_ADDRESS_BITS, "Bytes; 0 only signals")
+    signals: int = bits(1, "Add 1, wrapping, once this and all earlier sends to that chip have landed")
+    semaphore: int = bits(6, "The semaphore to add to, in that chip's hub")
+
+
+Body = Sync | Dma | Matmul | Vector | LoadProgram | Send
 
 BODIES: dict[Opcode, type[Body]] = {
     Opcode.SYNC: Sync,
@@ -224,8 +250,9 @@ BODIES: dict[Opcode, type[Body]] = {
     Opcode.MATMUL: Matmul,
     Opcode.VECTOR: Vector,
     Opcode.LOAD_PROGRAM: LoadProgram,
+    Opcode.SEND: Send,
 }
-ENGINE_OPCODES = {
+_ENGINE_OPCODES = {
     Engine.DMA_IN: (Opcode.SYNC, Opcode.DMA),
     Engine.DMA_OUT: (Opcode.SYNC, Opcode.DMA),
     Engine.TENSOR: (Opcode.SYNC, Opcode.MATMUL),
@@ -234,6 +261,10 @@ ENGINE_OPCODES = {
 HEADER_BITS = width_of(Header)
 _OPCODES = {body: opcode for opcode, body in BODIES.items()}
 _PARITY = pack(Header(parity=1))
+
+
+def opcodes_of(engine: AnyEngine) -> tuple[Opcode, ...]:
+    return (Opcode.SYNC, Opcode.SEND) if isinstance(engine, HubEngine) else _ENGINE_OPCODES[engine]
 
 
 def members(nodes: int) -> list[int]:

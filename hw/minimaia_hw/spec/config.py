@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Integral
 
-from .commands import Engine
+from .commands import AnyEngine, Engine, HubEngine
 from .dram import DRAMS
 from .errors import ConfigError
+from .network import MOST_PORTS
 
 RUN = 16
 """Multipliers in a tensor cell, and so the products that are summed before each rounding."""
@@ -18,6 +19,8 @@ SEMAPHORES = 64
 MOST_MEMORY_MIB = 4096
 MESH_SIDE = 4
 """The most tiles in a row or a column."""
+HUB_LANES = 2
+"""Of the vector unit that adds what a chip's ports receive."""
 
 _CHOICES: dict[str, Sequence[int]] = {
     "mesh_rows": range(1, MESH_SIDE + 1),
@@ -29,6 +32,8 @@ _CHOICES: dict[str, Sequence[int]] = {
     "sram_banks": (1, 2, 4, 8, 16),
     "l2_kib": range(64, 2049),
     "dma_in_flight": (16, 32, 64, 128, 256, 512, 1024),
+    "network_ports": range(MOST_PORTS + 1),
+    "network_chips": (64, 256, 1024, 2048),
     "memory_bytes_per_cycle": range(1, 129),
     "memory_latency": range(1, 10_001),
     "memory_mib": range(1, MOST_MEMORY_MIB + 1),
@@ -62,9 +67,13 @@ class Config:
     sram_ecc: bool = True
     """ECC on SRAM, L2 and accumulators, and parity on the other memories and on buffers."""
     l2_kib: int = 1024
-    """A device of one tile has no L2, whatever this says."""
+    """A device of one tile and no ports has no L2, whatever this says."""
     dma_in_flight: int = 64
     """Words that each node's `dma_in` may have asked for and not yet used."""
+    network_ports: int = 0
+    """For Ethernet. With none, there is no NIC."""
+    network_chips: int = 64
+    """The most chips in a pod. The NIC keeps a route and a window for each."""
     memory_bytes_per_cycle: int = 16
     memory_latency: int = 40
     memory_mib: int = 1024
@@ -92,20 +101,28 @@ class Config:
         return self.tiles > 1
 
     @property
+    def has_mesh(self) -> bool:
+        """Whether the hub is a node with L2, which a lone tile needs only for its ports."""
+        return self.is_cluster or self.network_ports > 0
+
+    @property
     def nodes(self) -> int:
-        """Those with SRAM, semaphores and queues: the tiles, and in a cluster then the hub."""
-        return self.tiles + self.is_cluster
+        """Those with SRAM, semaphores and queues: the tiles, and in a mesh then the hub."""
+        return self.tiles + self.has_mesh
 
     @property
     def named_nodes(self) -> int:
         """How many nodes a command may name: a lone tile cannot send to itself."""
-        return self.nodes * self.is_cluster
+        return self.nodes * self.has_mesh
 
-    def engines(self, node: int) -> tuple[Engine, ...]:
-        return tuple(Engine) if node < self.tiles else (Engine.DMA_IN, Engine.DMA_OUT)
+    def engines(self, node: int) -> tuple[AnyEngine, ...]:
+        if node < self.tiles:
+            return tuple(Engine)
+        networked = (HubEngine.NETWORK, Engine.VECTOR) if self.network_ports else ()
+        return Engine.DMA_IN, Engine.DMA_OUT, *networked
 
     @property
-    def queues(self) -> list[tuple[int, Engine]]:
+    def queues(self) -> list[tuple[int, AnyEngine]]:
         """The node and engine of each. Its place in the list is 4 * node + engine."""
         return [(node, engine) for node in range(self.nodes) for engine in self.engines(node)]
 
@@ -126,7 +143,7 @@ class Config:
 
     @property
     def l2_bytes(self) -> int:
-        return self.l2_kib * 1024 * self.is_cluster
+        return self.l2_kib * 1024 * self.has_mesh
 
     def node_bytes(self, node: int) -> int:
         return self.sram_bytes if node < self.tiles else self.l2_bytes

@@ -5,9 +5,10 @@ from enum import IntEnum, IntFlag
 from typing import NamedTuple
 
 from .bitfields import bits, pack
-from .commands import Engine
+from .commands import AnyEngine
 from .config import Config
 from .errors import DeviceError
+from .network import MOST_PORTS
 
 ADDRESS_BITS = 17
 MAGIC = 0x4D41_4941
@@ -64,6 +65,9 @@ class Fault(IntEnum):
     BUS_TIMEOUT = 7
     OVERFLOW = 8
     NO_PROGRESS = 9
+    LINK_LOST = 10
+    OUTSIDE_WINDOW = 11
+    NONCES_SPENT = 12
 
 
 FAULTS = {
@@ -79,6 +83,9 @@ FAULTS = {
     Fault.BUS_TIMEOUT: ("device memory did not answer", "memory address"),
     Fault.OVERFLOW: ("a signal would take a semaphore past 65535", "semaphore"),
     Fault.NO_PROGRESS: ("the engine made no progress", None),
+    Fault.LINK_LOST: ("another chip does not answer, or there is no route to it", "chip"),
+    Fault.OUTSIDE_WINDOW: ("another chip refused a write outside its window", "chip"),
+    Fault.NONCES_SPENT: ("the key's nonces are used up", None),
 }
 """What each fault means, and what its `FAULT_DETAIL` holds."""
 
@@ -98,6 +105,7 @@ class Site(IntEnum):
     VECTOR = 11
     NOC = 12
     MEMORY_PORT = 13
+    NETWORK = 14
 
 
 SITES = {
@@ -114,6 +122,7 @@ SITES = {
     Site.VECTOR: ("a buffer of the vector unit", None),
     Site.NOC: ("a flit on the NoC", None),
     Site.MEMORY_PORT: ("a buffer of the memory port", None),
+    Site.NETWORK: ("a buffer or table of the NIC", None),
 }
 """Where an error can be found, and what the address of its `Place` is."""
 
@@ -158,7 +167,7 @@ class Hub:
         0x1C, "rw", f"Cycles without progress before a fault; 24 bits, {DEFAULT_WATCHDOG} at first"
     )
     MEMORY_PAGES = Register(0x20, "rw", "The size of device memory in units of 4 KiB; 4 GiB at first")
-    L2_KIB = Register(0x24, "r", "The hub's SRAM; 0 on a device of one tile")
+    L2_KIB = Register(0x24, "r", "The hub's SRAM; 0 on a device of one tile and no ports")
     FENCED = Register(
         0x28,
         "rw",
@@ -166,6 +175,8 @@ class Hub:
     )
     DMA_IN_FLIGHT = Register(0x2C, "r", "Words of reads that a node may have under way; 0 means 64")
     FEATURES = Register(0x30, "r", "Bit 0: tiles have the counters from `SRAM_WORDS` on")
+    NETWORK_PORTS = Register(0x34, "r", "Ethernet ports; 0 if there is no NIC")
+    NETWORK_CHIPS = Register(0x38, "r", "With a NIC, the most chips in a pod")
     CYCLES = Register(0x40, "counter", "Cycles in which the device was not idle")
     BYTES_READ = Register(0x48, "counter", "Whole beats at the memory port, command fetch included")
     BYTES_WRITTEN = Register(0x50, "counter", "Whole beats at the memory port")
@@ -223,6 +234,36 @@ class Queue:
     EMPTY_CYCLES = Register(0x40, "counter", "Cycles with an empty queue while the device was not idle")
 
 
+class Network:
+    """The NIC's registers, in the page after the hub's node. A soft reset spares only the counters.
+
+    The NIC sends and takes nothing of its own until it has a key.
+    """
+
+    CHIP = Register(0x00, "rw", "This chip's number")
+    GENERATION = Register(0x04, "rw", "The high half of the SPI: 1 or more, and another for each key")
+    KEY = Register(0x08, "w", "Nine big-endian words of key and salt, once after each reset. It reads as 0")
+    WINDOW_START = Register(0x0C, "rw", "The first byte of L2 that other chips may write")
+    WINDOW_END = Register(0x10, "rw", "The byte after the last")
+    TIMEOUT = Register(0x14, "rw", "Cycles until an unanswered packet is sent again; 24 bits")
+    RETRIES = Register(0x18, "rw", "How often one may time out before that is a fault; 8 bits")
+    ROUTE = Register(0x1C, "w", "Bits 15:0 a chip, and bits 18:16 its port plus 1, or 0 for no route")
+    FRAMES = Register(0x40, "counter", "Frames that this chip made, ACKs and resent ones included")
+    RESENT = Register(0x48, "counter", "Writes that it sent again")
+    RECEIVED = Register(0x50, "counter", "Frames for this chip whose tag passed")
+    DAMAGED = Register(0x58, "counter", "Frames with a wrong FCS or size")
+    REJECTED = Register(0x60, "counter", "Frames with a wrong tag or header, and writes outside the window")
+    DUPLICATES = Register(0x68, "counter", "Writes that had landed before, and ACKs with no news")
+    DROPPED = Register(0x70, "counter", "Frames that found no room or no route")
+    FORWARDED = Register(0x78, "counter", "Frames for other chips that it passed on")
+    PORT_BYTES = Register(0x80, "counter", "Bytes of the frames that port 0 sent. Port p's is 8 * p further")
+
+
+PORT_COUNTERS = tuple(
+    Network.PORT_BYTES._replace(offset=Network.PORT_BYTES.offset + 8 * port) for port in range(MOST_PORTS)
+)
+
+
 def registers_of(block: type) -> dict[str, Register]:
     return {name: value for name, value in vars(block).items() if isinstance(value, Register)}
 
@@ -235,7 +276,11 @@ def tile_address(tile: int, register: Register) -> int:
     return TILE_STRIDE * (tile + 1) + register.offset
 
 
-def queue_address(tile: int, engine: Engine, register: Register) -> int:
+def network_address(config: Config, register: Register) -> int:
+    return tile_address(config.nodes, register)
+
+
+def queue_address(tile: int, engine: AnyEngine, register: Register) -> int:
     return tile_address(tile, register) + QUEUE_BASE + QUEUE_STRIDE * engine
 
 

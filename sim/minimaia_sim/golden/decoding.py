@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 from minimaia_hw.spec.bitfields import Field, fields_of, unpack
 from minimaia_hw.spec.commands import (
     BODIES,
-    ENGINE_OPCODES,
     HEADER_BITS,
+    AnyEngine,
     Body,
-    Engine,
     Header,
     Opcode,
     Signal,
     Wait,
     WaitMode,
     members,
+    opcodes_of,
 )
 
 from .spaces import CommandFault, require
@@ -40,7 +40,7 @@ class Command(NamedTuple):
 
 
 def decode(
-    raw: bytes, engine: Engine, node: int, named_nodes: int, masks: Mapping[int, int] | None = None
+    raw: bytes, engine: AnyEngine, node: int, named_nodes: int, masks: Mapping[int, int] | None = None
 ) -> Command:
     """For a queue of `node`, which may name the first `named_nodes` nodes."""
     packed = int.from_bytes(raw, "little")
@@ -82,13 +82,13 @@ def _array(field: Field, packed: int) -> tuple[Any, ...]:
     return tuple(unpack(field.record, packed >> index * field.width) for index in range(field.length))
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=1024, typed=True)
 def _header(
-    packed: int, engine: Engine, node: int, named_nodes: int
+    packed: int, engine: AnyEngine, node: int, named_nodes: int
 ) -> tuple[Callable[[int], Body], tuple[tuple[int, Signal], ...], bool]:
     """What unpacks the body, the signals and the overlap bit. Without their waits, few headers differ."""
     header = unpack(Header, packed)
-    require(header.opcode in ENGINE_OPCODES[engine])
+    require(header.opcode in opcodes_of(engine))
     require(all(s.nodes >> named_nodes == s.chip == 0 for s in header.signals))
     signals = [(target, s) for s in header.signals if s.amount for target in members(s.nodes) or [node]]
     body: type = BODIES[Opcode(header.opcode)]
