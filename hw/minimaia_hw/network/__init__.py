@@ -1,0 +1,1 @@
+"""The NIC: a reliable transport, over a link layer that frames, encrypts and forwards its packets."""
