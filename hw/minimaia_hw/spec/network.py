@@ -1,12 +1,12 @@
 """The frames between chips: ESP in UDP with AES-256-GCM, after RFC 3948 and RFC 4106.
 
 ```text
-Ethernet II 14 | IPv4 20 | UDP 8 | SPI, sequence 8 | IV 8 | { packet 24 | payload | trailer 4 } | tag 16 | FCS 4
+Ethernet 14 | IPv4 20 | UDP 8 | SPI, sequence 8 | IV 8 | {packet 24 | payload | trailer 4} | tag 16 | FCS 4
 ```
 
 The braces are encrypted. Chip n has the MAC address 02:00:00:00:00:00 + n and the IP address 10.1.0.0 + n.
-The SPI is the sender's `GENERATION` above its `CHIP`, and the sequence number counts its transmissions from 1.
-The IV repeats both.
+The SPI is the sender's `GENERATION` above its `CHIP`, and the sequence number counts its transmissions
+from 1. The IV repeats both.
 """
 
 from dataclasses import dataclass

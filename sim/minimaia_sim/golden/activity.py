@@ -10,6 +10,7 @@ from minimaia_hw.spec.bitfields import unpack
 from minimaia_hw.spec.commands import (
     MAX_BLOCK,
     STREAMS,
+    AnyEngine,
     Body,
     Dma,
     DmaMode,
@@ -45,7 +46,7 @@ class _Access(NamedTuple):
     writes: bool
 
 
-def activity_of(config: Config, engine: Engine, body: Body, instructions: Sequence[int] = ()) -> Activity:
+def activity_of(config: Config, engine: AnyEngine, body: Body, instructions: Sequence[int] = ()) -> Activity:
     """Of a valid command. Addresses matter only modulo a word. `Far` counts the words on another node.
 
     It equals the RTL's count. Only a `Vector` needs its tile's `instructions` for that: without them, its

@@ -15,7 +15,7 @@ class Links:
     """Routers stand on a grid, with the hub above tile 0 and memory above that."""
 
     def __init__(self, config: Config) -> None:
-        self._is_cluster = config.is_cluster
+        self._has_mesh = config.has_mesh
         self.words: Counter[tuple[int, Register]] = Counter()
         """By the node that sent them, and its counter."""
         self._places = {node: divmod(node, config.mesh_cols) for node in range(config.tiles)}
@@ -25,7 +25,7 @@ class Links:
 
     def carry(self, source: int, targets: Iterable[int], words: int) -> None:
         """A link that lies on the way to several targets carries each word once."""
-        if self._is_cluster:
+        if self._has_mesh:
             for link in self._tree(source, *targets):
                 self.words[link] += words
 

@@ -36,6 +36,8 @@ class ModelBackend:
         self._fabric = Fabric(config)
         self._memory = self._fabric.memory
         self._tiles = [Tile(config, self._fabric, node) for node in range(config.nodes)]
+        self.nic = self._tiles[-1].nic
+        self._nic_page = config.nodes + 1 if config.network_ports else None
         self._irq_enable = self._fenced = 0
         self._watchdog = registers.DEFAULT_WATCHDOG
         self._detector: RaceDetector | None = None
@@ -87,6 +89,8 @@ class ModelBackend:
             if self._detector and offset == Queue.COMPLETED.offset:
                 self._detector.ordering.host_saw(queue)
             return queue.read_register(offset)
+        if page == self._nic_page:
+            return self.nic.read_register(offset)
         if page > len(self._tiles):
             return 0
         tile = self._tiles[page - 1]
@@ -105,6 +109,8 @@ class ModelBackend:
             self._write_hub(offset, value)
         elif self._resetting:
             raise registers.refused_write(address)
+        elif page == self._nic_page:
+            self.nic.write_register(offset, value)
         elif queue := self._queue_at(page - 1, offset):
             offset = (offset - registers.QUEUE_BASE) % registers.QUEUE_STRIDE
             if self._detector and offset == Queue.DOORBELL.offset:
@@ -210,6 +216,7 @@ class ModelBackend:
 
     def _reset(self) -> None:
         self._queues = [CommandQueue(node, self._tiles, engine) for node, engine in self.config.queues]
+        self.nic.reset()
         self._race = None
         self._held: dict[CommandQueue, Race] = {}
         """The queues that are stopped at a read of unwritten SRAM."""
@@ -243,6 +250,8 @@ class ModelBackend:
             Hub.SRAM_KIB.offset: self.config.sram_kib,
             Hub.L2_KIB.offset: self.config.l2_bytes // 1024,
             Hub.DMA_IN_FLIGHT.offset: self.config.dma_in_flight,
+            Hub.NETWORK_PORTS.offset: self.config.network_ports,
+            Hub.NETWORK_CHIPS.offset: self.config.network_chips if self.config.network_ports else 0,
             Hub.IRQ_ENABLE.offset: self._irq_enable,
             Hub.FENCED.offset: self._fenced,
             Hub.WATCHDOG.offset: self._watchdog,

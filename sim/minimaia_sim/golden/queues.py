@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 
-from minimaia_hw.spec.commands import COMMAND_BYTES, Engine, Wait, WaitMode
+from minimaia_hw.spec.commands import COMMAND_BYTES, AnyEngine, Engine, Wait, WaitMode
 from minimaia_hw.spec.registers import COUNT_BITS, Fault, Queue
 
 from .decoding import Command, decode
@@ -24,7 +24,7 @@ def surplus(wait: Wait, value: int) -> int:
 class CommandQueue:
     """Commands are numbered from 0 at a reset, and only the registers wrap."""
 
-    def __init__(self, tile_number: int, tiles: Sequence[Tile], engine: Engine) -> None:
+    def __init__(self, tile_number: int, tiles: Sequence[Tile], engine: AnyEngine) -> None:
         self.tile_number = tile_number
         self.tiles = tiles
         self.tile = tiles[tile_number]

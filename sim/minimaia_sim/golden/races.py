@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from minimaia_hw.spec.commands import Engine
+from minimaia_hw.spec.commands import AnyEngine
 from minimaia_hw.spec.errors import RaceError
 
 from .ordering import Ordering
 from .queues import CommandQueue
 from .spaces import Space, Sram
 
-CommandId = tuple[int, Engine, int]
+CommandId = tuple[int, AnyEngine, int]
 """The tile, the engine, and the command's number in its queue, from 0 at a reset and never wrapped."""
 
 

@@ -107,7 +107,7 @@ class Sram(Space):
     address_bits = SRAM_ADDRESS_BITS
 
     def __init__(self, config: Config, node: int = 0) -> None:
-        self.name = "L2" if node == config.tiles else f"tile {node} SRAM" if config.is_cluster else "SRAM"
+        self.name = "L2" if node == config.tiles else f"tile {node} SRAM" if config.has_mesh else "SRAM"
         # All ones is NaN in every floating format, so a value that nothing wrote shows in the result.
         super().__init__(np.full(config.node_bytes(node), 0xFF, np.uint8))
         self.written = np.zeros(len(self.data), np.bool_)

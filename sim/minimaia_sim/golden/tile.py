@@ -5,13 +5,26 @@ from functools import lru_cache
 
 import numpy as np
 
-from minimaia_hw.spec.commands import MAX_BLOCK, Body, Dma, Engine, LoadProgram, Matmul, Vector, members
+from minimaia_hw.spec.commands import (
+    MAX_BLOCK,
+    AnyEngine,
+    Body,
+    Dma,
+    Engine,
+    LoadProgram,
+    Matmul,
+    Send,
+    Vector,
+    members,
+)
 from minimaia_hw.spec.config import ACCUMULATOR_ROWS, SEMAPHORES, Config
 from minimaia_hw.spec.formats import BY_CODE, F32, FACTOR_FORMATS
 from minimaia_hw.spec.isa import INSTRUCTION_BYTES, PROGRAM_WORDS
+from minimaia_hw.spec.registers import COUNT_BITS
 
 from . import codec, dma, interpreter, tensor
 from .activity import Activity, activity_of
+from .nic import Nic
 from .spaces import Fabric, Far, require, spaced
 
 _CHUNK_K = 2048
@@ -19,7 +32,7 @@ _FACTOR_CODES = {format.code for format in FACTOR_FORMATS}
 
 
 class Tile:
-    """A tile, or the hub of a cluster."""
+    """A tile, or the hub of a mesh."""
 
     def __init__(self, config: Config, fabric: Fabric, node: int = 0) -> None:
         self.config, self.fabric, self.node = config, fabric, node
@@ -29,6 +42,8 @@ class Tile:
         self.instructions = [0] * PROGRAM_WORDS
         self.semaphores = [0] * SEMAPHORES
         self.macs = self.macs_2x = self.macs_4x = self.vector_ops = self.commands = 0
+        self.nic = Nic(config, self.sram, self._signal)
+        """Only a hub's is ever used."""
 
     @property
     def activity(self) -> Activity:
@@ -43,7 +58,7 @@ class Tile:
         self.vector_ops += vector_ops
         self.sram.words += sram_words
 
-    def check(self, engine: Engine, body: Body) -> None:
+    def check(self, engine: AnyEngine, body: Body) -> None:
         """Fault if a field is outside what the reference allows."""
         match body:
             case Dma():
@@ -56,8 +71,10 @@ class Tile:
                 interpreter.check(body)
             case LoadProgram():
                 require(1 <= body.count <= PROGRAM_WORDS - body.start)
+            case Send():
+                self.nic.check(body)
 
-    def run(self, engine: Engine, body: Body) -> Iterator[int]:
+    def run(self, engine: AnyEngine, body: Body) -> Iterator[int]:
         """Carry out a valid body piece by piece, yielding about the cycles that each piece would take."""
         match body:
             case Dma():
@@ -70,7 +87,12 @@ class Tile:
             case LoadProgram():
                 raw = self.sram.read(np.array([body.address]), body.count * INSTRUCTION_BYTES)
                 self.instructions[body.start : body.start + body.count] = raw[0].view("<u8").tolist()
+            case Send():
+                self.nic.send(body)
         self.count(activity_of(self.config, engine, body, self.instructions))
+
+    def _signal(self, semaphore: int) -> None:
+        self.semaphores[semaphore] = (self.semaphores[semaphore] + 1) % (1 << COUNT_BITS)
 
     def _matmul(self, body: Matmul) -> Iterator[int]:
         m, n, cols = body.m, body.n, self.config.tensor_cols

@@ -86,7 +86,10 @@ def check_identity(backend: Backend, config: Config) -> None:
     found["sram_kib"] = backend.read_register(Hub.SRAM_KIB.offset)
     # Hardware from before this register reads 0 there.
     found["dma_in_flight"] = backend.read_register(Hub.DMA_IN_FLIGHT.offset) or 64
-    if config.is_cluster and found["mesh_rows"] * found["mesh_cols"] > 1:
+    found["network_ports"] = backend.read_register(Hub.NETWORK_PORTS.offset)
+    if config.network_ports and found["network_ports"]:
+        found["network_chips"] = backend.read_register(Hub.NETWORK_CHIPS.offset)
+    if config.has_mesh and (found["mesh_rows"] * found["mesh_cols"] > 1 or found["network_ports"]):
         found["l2_kib"] = backend.read_register(Hub.L2_KIB.offset)
     wrong = [
         f"{name.replace('_', '.', 1)} is {value}, not {int(getattr(config, name))}"

@@ -82,7 +82,7 @@ def read_counter(backend: Backend, address: int) -> int:
 
 def read_links(backend: Backend, config: Config) -> dict[tuple[int, int], int]:
     """The bytes that each node has sent to each of its neighbours."""
-    if not config.is_cluster:
+    if not config.has_mesh:
         return {}
     hub, cols = config.tiles, config.mesh_cols
     counters = {(hub, 0): Tile.WORDS_SOUTH, (0, hub): Tile.WORDS_NORTH}
@@ -124,7 +124,9 @@ def _read_events(backend: Backend, config: Config, memory_bytes: int, noc_bytes:
         sum(read_counter(backend, tile_address(tile, counter)) for tile in range(config.tiles))
         for counter in ACTIVITY_COUNTERS
     )
-    l2_words = read_counter(backend, tile_address(config.tiles, Tile.SRAM_WORDS)) if config.is_cluster else 0
+    l2_words = read_counter(backend, tile_address(config.tiles, Tile.SRAM_WORDS)) if config.has_mesh else 0
+    if config.network_ports:
+        vector_ops += read_counter(backend, tile_address(config.tiles, Tile.VECTOR_OPS))
     name = config.memory_model if config.memory_model in DRAMS else "hbm2"
     dram = read_dram(backend)
     return {
@@ -137,7 +139,7 @@ def _read_events(backend: Backend, config: Config, memory_bytes: int, noc_bytes:
         "l2.byte": l2_words * config.word_bytes,
         "l2.wire": l2_words * config.word_bytes * config.l2_kib**0.5,
         # A lone tile has one link, which carries what the memory port does.
-        "noc.byte": noc_bytes if config.is_cluster else memory_bytes,
+        "noc.byte": noc_bytes if config.has_mesh else memory_bytes,
         f"{name}.byte": dram.bytes if dram else memory_bytes,
         # With no DRAM to ask, each row that is opened is assumed to be used whole.
         f"{name}.activation": dram.activations if dram else memory_bytes / DRAMS[name].row_bytes,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from minimaia_hw.spec import registers
 from minimaia_hw.spec.backend import Backend
-from minimaia_hw.spec.commands import COMMAND_BYTES, Engine
+from minimaia_hw.spec.commands import COMMAND_BYTES, AnyEngine, Engine
 
 COUNT_MASK = (1 << registers.COUNT_BITS) - 1
 
@@ -15,7 +15,7 @@ class Entry(NamedTuple):
     source: str
 
 
-def queue_index(tile: int, engine: Engine) -> int:
+def queue_index(tile: int, engine: AnyEngine) -> int:
     return tile * len(Engine) + engine
 
 
@@ -25,7 +25,7 @@ class Queue:
     Every step can be repeated, so a KeyboardInterrupt between any two lines loses nothing.
     """
 
-    def __init__(self, backend: Backend, tile: int, engine: Engine, base: int, log2: int) -> None:
+    def __init__(self, backend: Backend, tile: int, engine: AnyEngine, base: int, log2: int) -> None:
         self.backend, self.tile, self.engine = backend, tile, engine
         self.base, self.log2, self.slots = base, log2, 1 << log2
         self.entries: dict[int, Entry] = {}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from minimaia_hw.spec import registers
-from minimaia_hw.spec.commands import Engine, Signal, WaitMode, decode, members
+from minimaia_hw.spec.commands import AnyEngine, Signal, WaitMode, decode, members
 from minimaia_hw.spec.config import Config
 from minimaia_hw.spec.errors import DeadlockError, DeviceError, RaceError
 from minimaia_hw.spec.registers import FAULTS, Fault
@@ -30,7 +30,7 @@ class Names:
         number -= self.first_commands.get(queue, 0)
         return f"{self.queue(queue.tile, queue.engine)}, command {number}{source}"
 
-    def queue(self, node: int, engine: Engine) -> str:
+    def queue(self, node: int, engine: AnyEngine) -> str:
         return f"{self.config.node_name(node)} {engine.name.lower()}"
 
     def signalled(self, node: int, signal: Signal) -> str:

@@ -2,7 +2,7 @@
 
 from math import ceil, gcd
 
-from minimaia_hw.spec.commands import COMMAND_BYTES, Body, Dma, Engine, Matmul, Vector
+from minimaia_hw.spec.commands import COMMAND_BYTES, AnyEngine, Body, Dma, Engine, Matmul, Vector
 from minimaia_hw.spec.config import VECTOR_WIDTH
 from minimaia_hw.spec.dram import DRAMS
 from minimaia_hw.spec.formats import BY_CODE, F32, Format
@@ -121,7 +121,7 @@ class CostModel:
             return shared + down * across * max(shared, own)
         return down * x + across * w
 
-    def command(self, engine: Engine, body: Body | None) -> tuple[int, int]:
+    def command(self, engine: AnyEngine, body: Body | None) -> tuple[int, int]:
         """For a command's engine, and for memory, which gives the command too."""
         config, own, nbytes = self._config, 0.0, COMMAND_BYTES
         if isinstance(body, Matmul):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from minimaia_hw.spec.bitfields import pack
-from minimaia_hw.spec.commands import Engine, Signal, WaitMode
+from minimaia_hw.spec.commands import AnyEngine, Engine, Signal, WaitMode
 from minimaia_hw.spec.config import SEMAPHORES
 from minimaia_hw.spec.errors import OutOfMemoryError, ShapeError
 
@@ -40,16 +40,16 @@ class Links:
 
 
 class Commands:
-    def __init__(self, program: object, node: int, name: str) -> None:
+    def __init__(self, program: object, node: int, name: str, engines: Sequence[AnyEngine]) -> None:
         self.program, self.node, self.name = program, node, name
         self.semaphores: list[Semaphore] = []
         self._free = deque(range(SEMAPHORES))
-        self._lists: dict[Engine, list[Entry]] = {engine: [] for engine in Engine}
+        self._lists: dict[AnyEngine, list[Entry]] = {engine: [] for engine in engines}
         self._prologue: list[Entry] = []
         self._staged: Semaphore | None = None
-        self._unfinished = {engine: Hazards() for engine in Engine}
+        self._unfinished = {engine: Hazards() for engine in engines}
 
-    def entries(self) -> dict[Engine, list[Entry]]:
+    def entries(self) -> dict[AnyEngine, list[Entry]]:
         return self._lists | {Engine.DMA_IN: self._prologue + self._lists[Engine.DMA_IN]}
 
     def semaphore(self, name: str | None, initial: int) -> Semaphore:
@@ -83,7 +83,7 @@ class Commands:
             waits, [pack(Signal(*alike, nodes=nodes * (nodes != own))) for alike, nodes in targets.items()]
         )
 
-    def add(self, works: Sequence[Work], engine: Engine, links: Links) -> None:
+    def add(self, works: Sequence[Work], engine: AnyEngine, links: Links) -> None:
         """The first command waits and the last signals. What two of each cannot hold goes on `Sync`s."""
         commands: list[tuple[int, bool]] = []
         for work in works:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from minimaia_hw.spec.commands import (
     MEMORY_ADDRESS_BITS,
     SRAM_ADDRESS_BITS,
+    AnyEngine,
     Body,
     Dma,
     DmaMode,
@@ -12,6 +13,7 @@ from minimaia_hw.spec.commands import (
     Header,
     LoadProgram,
     Matmul,
+    Send,
     Stream,
     Vector,
     WaitMode,
@@ -34,7 +36,7 @@ def list_unfinished(driver: Driver) -> str:
     return "\n".join(lines)
 
 
-def list_queue(tile: int, engine: Engine, entries: Mapping[int, Entry], names: Names) -> Iterator[str]:
+def list_queue(tile: int, engine: AnyEngine, entries: Mapping[int, Entry], names: Names) -> Iterator[str]:
     """A heading, then each command under its number, with its waits, its signals and its source."""
     if entries:
         yield f"{names.queue(tile, engine)}:"
@@ -60,7 +62,7 @@ def _links(tile: int, header: Header, names: Names) -> Iterator[str]:
         yield "no overlap"
 
 
-def _body(engine: Engine, body: Body | None, names: Names) -> str:
+def _body(engine: AnyEngine, body: Body | None, names: Names) -> str:
     match body:
         case None:
             return "invalid"
@@ -87,6 +89,10 @@ def _body(engine: Engine, body: Body | None, names: Names) -> str:
             return f"vector {body.rows}x{body.cols} " + ", ".join([code, *streams, *scalar])
         case LoadProgram():
             return f"load code {body.start}..{body.start + body.count - 1} from {body.address:#x}"
+        case Send():
+            signal = f", then signal its semaphore {body.semaphore}" * body.signals
+            target = f"chip {body.chip} {body.far_address:#x}"
+            return f"send {body.length} bytes {body.address:#x} -> {target}{signal}"
     return "sync"
 
 

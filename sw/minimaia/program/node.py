@@ -32,7 +32,7 @@ class Node:
         self.program, self.number = program, number
         self._runtime: Runtime = program.runtime
         self.name = self._runtime.config.node_name(number)
-        self.commands = Commands(program, number, self.name)
+        self.commands = Commands(program, number, self.name, program.runtime.config.engines(number))
         self.reads: set[Storage] = set()
         """What the program needs from before it starts: not the tensors that it stores and then loads."""
         self.writes: set[Storage] = set()
@@ -164,7 +164,7 @@ class Node:
         return buffer.view
 
     def _far(self, far: object, transpose: bool, near: Buffer) -> View:
-        if isinstance(far, Buffer) and self._runtime.config.is_cluster:
+        if isinstance(far, Buffer) and self._runtime.config.has_mesh:
             if far.owner.program is not self.program:
                 raise ShapeError(f"{far!r} belongs to another program")
             if far.format != near.format and (near.format not in ("f32", "bf16") or far.format == "i32"):

@@ -49,8 +49,8 @@ class Program:
     @property
     def hub(self) -> Node:
         """A cluster's L2, with its own DMA queues and semaphores."""
-        if not self.runtime.config.is_cluster:
-            raise ShapeError("only a device of several tiles has L2 and DMA in its hub")
+        if not self.runtime.config.has_mesh:
+            raise ShapeError("only a device of several tiles, or one with ports, has L2 and DMA in its hub")
         return self.nodes[-1]
 
     def scatter(

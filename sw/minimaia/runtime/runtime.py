@@ -100,12 +100,12 @@ class Runtime:
 
     def allocate_in_l2(self, size: int) -> Storage | None:
         """`None` if there is no room."""
-        storage = self.l2.try_to_allocate(size, high=True) if self.config.is_cluster else None
+        storage = self.l2.try_to_allocate(size, high=True) if self.config.has_mesh else None
         return storage if storage and storage.address >= self.config.l2_bytes // RING_SHARE else None
 
     def machine(self) -> Machine:
         # In whole shares, so that a program serves again when the tensors in L2 differ a little.
-        free = self.l2.in_use()[1].start if self.config.is_cluster else 0
+        free = self.l2.in_use()[1].start if self.config.has_mesh else 0
         share = self.config.l2_bytes // RING_SHARE or 1
         return Machine(self.config, tuple(self.tiles()), free // share * share)
 

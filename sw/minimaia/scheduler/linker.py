@@ -36,7 +36,7 @@ class Linker:
         self._nodes = [*tiles, *range(config.tiles, config.nodes)]
         """Those in service. A retired tile may never answer, so nothing is sent to it."""
         self._everywhere = sum(1 << node for node in self._nodes)
-        self._public = [config.is_cluster and queue.engine in _TRANSFERS for queue in driver.queues]
+        self._public = [config.has_mesh and queue.engine in _TRANSFERS for queue in driver.queues]
         self._semaphores = [
             len(Engine) + len(_TRANSFERS) * queue.tile + queue.engine if public else int(queue.engine)
             for queue, public in zip(driver.queues, self._public, strict=True)

@@ -128,10 +128,10 @@ class Fabric:
 
     def _route(self, source: int, target: int) -> list[Hashable]:
         """The links on the way, with those into and out of the routers."""
-        return [(source, None), *self._links.route(source, target)] if self._config.is_cluster else [source]
+        return [(source, None), *self._links.route(source, target)] if self._config.has_mesh else [source]
 
     def _hops(self, node: int, other: int) -> int:
-        return (len(list(self._links.route(node, other))) - 1) * self._config.is_cluster
+        return (len(list(self._links.route(node, other))) - 1) * self._config.has_mesh
 
     def _round_trip(self, node: int, other: int) -> float:
         far = self.memory.latency if other == MEMORY else latencies.SRAM_READ

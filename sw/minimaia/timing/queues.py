@@ -80,7 +80,7 @@ class TimedQueue:
             else DmaChannel(self, timeline.fabric, loads[0], lambda: timeline.now)
         )  # fmt: skip
         self._room, self._words = latencies.commands_ahead(config) + 1, COMMAND_BYTES // config.word_bytes
-        self._node, self._is_cluster = queue.tile_number, config.is_cluster
+        self._node, self._has_mesh = queue.tile_number, config.has_mesh
         self._signal_latency = cache(lambda node: timeline.fabric.signal_latency(self._node, node))
         self._arrivals: deque[float] = deque()
         """Of the commands that are fetched, and that no engine has taken."""
@@ -154,9 +154,7 @@ class TimedQueue:
     def _plan(self, command: Command, end: float) -> None:
         """Signals go out in the order of the commands. Those to other nodes are answered."""
         time = max(end, self._signalled) + latencies.RETIRE + latencies.SEMAPHORE * bool(command.signals)
-        away = (
-            max([0, *[self._signal_latency(node) for node, _ in command.signals]]) if self._is_cluster else 0
-        )
+        away = max([0, *[self._signal_latency(node) for node, _ in command.signals]]) if self._has_mesh else 0
         self._signalled = time + 2 * away
         self._timeline.at(time + away, self._complete)
 

@@ -44,7 +44,7 @@ def find_bottleneck(recording: Recording) -> Bottleneck:
 
     engine = max(recording.engines, key=_occupied)
     unit = f"The {_UNITS[engine.engine]}" + (
-        f" of {config.node_name(engine.tile)}" if config.is_cluster else ""
+        f" of {config.node_name(engine.tile)}" if config.has_mesh else ""
     )
     if _occupied(engine) < SATURATED:
         return Bottleneck(

@@ -30,7 +30,7 @@ class Description(NamedTuple):
     rate: int = 1
 
 
-def describe(config: Config, engine: Engine, body: Body | None, names: Names) -> Description:
+def describe(config: Config, engine: AnyEngine, body: Body | None, names: Names) -> Description:
     match body:
         case Sync():
             return Description("sync")

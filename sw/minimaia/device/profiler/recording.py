@@ -131,7 +131,7 @@ class Recording:
 
     def track(self, queue: int) -> str:
         tile, engine, *_ = self.engines[queue]
-        return f"{self.config.node_name(tile)} {engine}" if self.config.is_cluster else engine
+        return f"{self.config.node_name(tile)} {engine}" if self.config.has_mesh else engine
 
     def lanes(self) -> list[int]:
         """For each command, the first row of its engine in which it overlaps no other."""

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minimaia_hw.spec.commands import (
+    AnyEngine,
     Body,
     Dimension,
     Dma,
@@ -34,7 +35,7 @@ AREA = 16 << 10
 class Command(NamedTuple):
     """Nodes go by their roles: 0 is the tile under test, and 1 its partner."""
 
-    engine: Engine
+    engine: AnyEngine
     body: Body
     role: int = 0
     far: Sequence[int] = ()
