@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from minimaia_hw.spec.commands import (
     MEMORY_ADDRESS_BITS,
+    AnyEngine,
     Body,
     Dma,
     DmaMode,
