@@ -54,7 +54,7 @@ class Chip(wiring.Component):
         wiring.connect(m, hub.m_axi, wiring.flipped(self.m_axi))
         wiring.connect(m, hub.trace, wiring.flipped(self.trace))
         m.d.comb += self.irq.eq(hub.irq)
-        if config.is_cluster:
+        if config.has_mesh:
             nearest = self._add_mesh(m, hub, guard)
         else:
             m.submodules.tile0 = nearest = Tile(config)
@@ -67,15 +67,22 @@ class Chip(wiring.Component):
     def _add_mesh(self, m: Module, hub: Hub, guard: Guard | None) -> Tile:
         """Returns the hub's node."""
         config, mesh = self._config, mesh_of(self._config)
-        nodes = [repeated(kind, NODES[kind](config)) for kind in ["tile"] * config.tiles + ["hub_node"]]
+        kinds = ["tile"] * config.tiles + ["hub_node"]
+        nodes = [NODES[kind](config) for kind in kinds]
+        # One tile has no code to share, and within the chip's own netlist its place is a constant.
+        if config.is_cluster:
+            nodes = list(map(repeated, kinds, nodes))
         hub_node = nodes[-1]
         for number, (node, side_band) in enumerate(zip(nodes, hub.tiles, strict=True)):
             m.submodules["hub_node" if node is hub_node else f"tile{number}"] = node
             wiring.connect(m, side_band, node.hub)
-            m.d.comb += node.place.eq(place_of(mesh, number))
+            m.d.comb += node.place.eq(place_of(config, number))
         for one, way, other, back in mesh.links():
             wiring.connect(m, getattr(nodes[one], outgoing(way)), getattr(nodes[other], incoming(back)))
             wiring.connect(m, getattr(nodes[other], outgoing(back)), getattr(nodes[one], incoming(way)))
+
+        if config.network_ports:
+            wiring.connect(m, hub.nic_page, hub_node.nic_page)
 
         reads = ReadQueue(config)
         m.submodules.read_queue = ResetDomain(m, "reads", hub.tiles[-1].reset).over(reads, guard)

@@ -6,13 +6,13 @@ from amaranth import Cat, Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from .control.bus import SideBand
+from .control.bus import Page, SideBand
 from .control.counters import StallMeter
 from .control.queue import CommandQueue
 from .control.registers import TileRegisters
 from .dma.channel import DmaChannel
 from .guard.monitor import Monitor
-from .noc.flits import PLACE, Link, Planes, mesh_of, request_flit, response_flit, target_bits
+from .noc.flits import Link, Planes, mesh_of, place_layout, request_flit, response_flit, target_bits
 from .noc.interface import NetworkInterface
 from .noc.junction import Junction
 from .noc.mesh import Direction
@@ -21,15 +21,37 @@ from .noc.router import Router
 from .noc.server import Server
 from .parts.guard import SWEEP, Guard, Report
 from .parts.logic import Expression, any_of, assign, bundle, fires, layout_of
+from .parts.ports import EnginePort, ReadPort, WritePort
 from .parts.reset import ResetDomain
-from .spec.commands import Dma, Engine
-from .spec.config import ACCUMULATOR_ROWS, Config
+from .spec.commands import SRAM_ADDRESS_BITS, AnyEngine, Dma, Engine, HubEngine
+from .spec.config import ACCUMULATOR_ROWS, HUB_LANES, Config
 from .spec.registers import Site
 from .sram.sram import Sram
 from .sync.messenger import Messenger
 from .sync.semaphores import Semaphores
 from .tensor.unit import TensorUnit
 from .vector.unit import VectorUnit
+
+_Clients = dict[AnyEngine, list[Expression]]
+"""Each engine's ports on SRAM."""
+
+
+class _NoNic(wiring.Component):
+    """In the NIC's place: its registers read as zero, and its queue runs only `Sync`."""
+
+    queue: Expression
+    page: Expression
+    read: Expression
+    write: Expression
+
+    def __init__(self, config: Config) -> None:
+        read, write = (Out(port(SRAM_ADDRESS_BITS, config.word_bytes)) for port in (ReadPort, WritePort))
+        super().__init__({"queue": In(EnginePort()), "page": In(Page()), "read": read, "write": write})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.d.sync += self.page.finish.eq(self.page.start)
+        return m
 
 
 def incoming(way: Direction) -> str:
@@ -41,7 +63,9 @@ def outgoing(way: Direction) -> str:
 
 
 class Tile(wiring.Component):
-    """The hub of a cluster has such a node too, with `l2` for its SRAM and no tensor or vector unit.
+    """The hub of a mesh has such a node too, with `l2` for its SRAM and no tensor unit.
+
+    Only with Ethernet ports does that have a vector unit, and the NIC, whose registers are `nic_page`.
 
     A lone tile has one link, `north` to memory. The tiles of all clusters are alike: each is told its
     `place`, and has links such as `to_east` and `from_east`. `alarm` reports an error in the memory port's
@@ -51,6 +75,7 @@ class Tile(wiring.Component):
     """
 
     hub: Expression
+    nic_page: Expression
     north: Expression
     place: Expression
     alarm: Signal
@@ -58,14 +83,15 @@ class Tile(wiring.Component):
     def __init__(self, config: Config, *, l2: bool = False) -> None:
         self._config, self._l2 = config, l2
         self._turns = mesh_of(config).turns(config.tiles if l2 else 0)
-        in_mesh = {"place": In(PLACE)}
+        in_mesh = {"place": In(place_layout(config))}
         for way in self._turns:
             if way is not Direction.LOCAL:
                 in_mesh |= {incoming(way): In(Planes(config)), outgoing(way): Out(Planes(config))}
         super().__init__(
             {
                 "hub": In(SideBand()),
-                **(in_mesh if config.is_cluster else {"north": Out(Link(config))}),
+                **(in_mesh if config.has_mesh else {"north": Out(Link(config))}),
+                **({"nic_page": In(Page())} if l2 and config.network_ports else {}),
                 **({"alarm": In(1)} if config.sram_ecc else {}),
             }
         )
@@ -74,25 +100,37 @@ class Tile(wiring.Component):
         m = Module()
         config, queues = self._config, self._config.engines(self._config.tiles if self._l2 else 0)
         self._sweep, self._soft = bundle(SWEEP), ResetDomain(m, "engines", self.hub.reset)
-        nodes = self.place.tiles | self.place.hub if config.is_cluster else 0
+        nodes = self.place.tiles | self.place.hub if config.has_mesh else 0
         self._reports: list[Report] = []
-        m.submodules.registers = registers = TileRegisters(config, queues)
+        m.submodules.registers = registers = TileRegisters(config, l2=self._l2)
         dma_in = self._block(m, "dma_in", DmaChannel(config, inward=True), Site.DMA_IN)
         dma_out = self._block(m, "dma_out", DmaChannel(config, inward=False), Site.DMA_OUT)
         m.d.comb += [dma_in.nodes.eq(nodes), dma_out.nodes.eq(nodes)]
-        engines = {Engine.DMA_IN: dma_in, Engine.DMA_OUT: dma_out}
-        readers = {Engine.DMA_OUT: [dma_out.source, dma_out.indices], Engine.DMA_IN: [dma_in.indices]}
-        writers = {Engine.DMA_IN: [dma_in.destination]}
+        engines: dict[AnyEngine, Expression] = {Engine.DMA_IN: dma_in, Engine.DMA_OUT: dma_out}
+        readers: _Clients = {
+            Engine.DMA_OUT: [dma_out.source, dma_out.indices],
+            Engine.DMA_IN: [dma_in.indices],
+        }
+        writers: _Clients = {Engine.DMA_IN: [dma_in.destination]}
+        own_readers: _Clients = {}
+        own_writers: _Clients = {}
         if not self._l2:
             tensor = engines[Engine.TENSOR] = self._block(m, "tensor", TensorUnit(config), Site.TENSOR)
-            vector = engines[Engine.VECTOR] = self._block(m, "vector", VectorUnit(config), Site.VECTOR)
-            readers = {Engine.TENSOR: list(tensor.reads), Engine.VECTOR: [vector.read]} | readers
-            writers = {Engine.TENSOR: [tensor.write], Engine.VECTOR: [vector.write]} | writers
+            own_readers[Engine.TENSOR], own_writers[Engine.TENSOR] = list(tensor.reads), [tensor.write]
             m.d.comb += [registers.macs.eq(tensor.macs), registers.speed.eq(tensor.speed)]
+        elif config.network_ports:
+            nic = engines[HubEngine.NETWORK] = self._block(m, "nic", _NoNic(config), Site.NETWORK)
+            own_readers[HubEngine.NETWORK], own_writers[HubEngine.NETWORK] = [nic.read], [nic.write]
+            wiring.connect(m, wiring.flipped(self.nic_page), nic.page)
+        if Engine.VECTOR in queues:
+            lanes = min(HUB_LANES, config.vector_lanes) if self._l2 else config.vector_lanes
+            vector = engines[Engine.VECTOR] = self._block(m, "vector", VectorUnit(config, lanes), Site.VECTOR)
+            own_readers[Engine.VECTOR], own_writers[Engine.VECTOR] = [vector.read], [vector.write]
             m.d.comb += registers.vector_ops.eq(vector.operations)
+        readers, writers = own_readers | readers, own_writers | writers
 
         reads, writes = (list(chain(*clients.values())) for clients in (readers, writers))
-        if config.is_cluster:
+        if config.has_mesh:
             server = self._block(m, "server", Server(config))
             reads, writes = [*reads, server.read], [*writes, server.write]
         sram = self._block(
@@ -101,7 +139,7 @@ class Tile(wiring.Component):
         for client, port in zip(reads + writes, sram.reads + sram.writes, strict=True):
             wiring.connect(m, client, port)
 
-        messenger = self._block(m, "messenger", Messenger(config, len(queues))) if config.is_cluster else None
+        messenger = self._block(m, "messenger", Messenger(config, len(queues))) if config.has_mesh else None
         network = self._block(
             m, "network", (MeshInterface if messenger else NetworkInterface)(config, len(queues))
         )
@@ -115,7 +153,7 @@ class Tile(wiring.Component):
             self._join_hub(m, network)
 
         semaphores = self._block(
-            m, "semaphores", Semaphores(2 * len(engines) + 1 + config.is_cluster), Site.SEMAPHORES
+            m, "semaphores", Semaphores(2 * len(engines) + 1 + config.has_mesh), Site.SEMAPHORES
         )
         wiring.connect(m, registers.semaphores, semaphores.ports[-1])
         if messenger:

@@ -37,7 +37,7 @@ def xy_routing(rows, cols, node):
 
     This follows every flit of the mesh, and shares nothing with the hardware's `Mesh`.
     """
-    places = [*product(range(rows), range(cols)), _HUB, *[_MEMORY] * (rows * cols > 1)]
+    places = [*product(range(rows), range(cols)), _HUB, _MEMORY]
     here, targets = places[node], defaultdict(int)
 
     def facing(place):

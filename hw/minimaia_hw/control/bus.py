@@ -14,20 +14,26 @@ from ..spec.registers import TILE_STRIDE
 ACCESS = data.StructLayout({"address": range(TILE_STRIDE), "write": 1, "data": 32})
 
 
-class SideBand(wiring.Signature):
-    """A tile, as the hub sees it.
+class Page(wiring.Signature):
+    """A page of registers, as the hub sees it.
 
-    `start` pulses to begin an `access`, which holds until `finish` pulses with the `data` read. No command
-    may start while a tile is `wiping` its RAMs. The tile registers `halt`, `expired` and `pages`.
+    `start` pulses to begin an `access`, which holds until `finish` pulses with the `data` read.
+    """
+
+    def __init__(self) -> None:
+        super().__init__({"start": Out(1), "access": Out(ACCESS), "finish": In(1), "data": In(32)})
+
+
+class SideBand(wiring.Signature):
+    """A tile, as the hub sees it: a `Page`, and the state of its queues.
+
+    No command may start while a tile is `wiping` its RAMs. The tile registers `halt`, `expired` and `pages`.
     """
 
     def __init__(self) -> None:
         super().__init__(
             {
-                "start": Out(1),
-                "access": Out(ACCESS),
-                "finish": In(1),
-                "data": In(32),
+                **Page().members,
                 "reset": Out(1),
                 "halt": Out(1),
                 "expired": Out(1),

@@ -1,7 +1,5 @@
 """A tile's registers and counters."""
 
-from collections.abc import Sequence
-
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
@@ -9,7 +7,6 @@ from amaranth.utils import exact_log2
 
 from ..guard.monitor import HEALTH
 from ..parts.logic import Expression, assign, wire
-from ..spec.commands import AnyEngine, Engine
 from ..spec.config import SEMAPHORES, Config
 from ..spec.rates import most_macs, top_rate
 from ..spec.registers import COUNT_BITS, LINK_COUNTERS, QUEUE_BASE, QUEUE_STRIDE, SEMAPHORE_BASE, Queue, Tile
@@ -39,8 +36,8 @@ class TileRegisters(wiring.Component):
     words: list[Signal]
     health: Expression
 
-    def __init__(self, config: Config, engines: Sequence[AnyEngine] = tuple(Engine)) -> None:
-        self._engines, self._ecc = engines, config.sram_ecc
+    def __init__(self, config: Config, *, l2: bool = False) -> None:
+        self._engines, self._ecc = config.engines(config.tiles if l2 else 0), config.sram_ecc
         super().__init__(
             {
                 "hub": In(SideBand()),
@@ -52,10 +49,10 @@ class TileRegisters(wiring.Component):
                 "macs": In(range(most_macs(config) + 1)),
                 "speed": In(range(exact_log2(top_rate(config)) + 1)),
                 "vector_ops": In(range(config.vector_lanes + 1)),
-                "sram_words": In(range(most_accesses(config, l2=Engine.TENSOR not in engines) + 1)),
+                "sram_words": In(range(most_accesses(config, l2=l2) + 1)),
                 "conflict": In(1),
                 "progress": In(1),
-                "words": In(2).array(len(LINK_COUNTERS) * config.is_cluster),
+                "words": In(2).array(len(LINK_COUNTERS) * config.has_mesh),
                 **({"health": In(HEALTH)} if config.sram_ecc else {}),
             }
         )

@@ -5,7 +5,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ..control.bus import SideBand, read_mux
+from ..control.bus import Page, SideBand, read_mux
 from ..noc.flits import Link
 from ..noc.interface import PAGE_COUNT_BITS
 from ..parts.logic import Expression, any_of, assign, wire
@@ -45,6 +45,7 @@ class Hub(wiring.Component):
     trace: Expression
     link: Expression
     tiles: list[Expression]
+    nic_page: Expression
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -56,6 +57,7 @@ class Hub(wiring.Component):
                 "trace": Out(trace_signature(config)),
                 "link": In(Link(config)),
                 "tiles": Out(SideBand()).array(config.nodes),
+                **({"nic_page": Out(Page())} if config.network_ports else {}),
             }
         )
 
@@ -136,28 +138,35 @@ class Hub(wiring.Component):
             names.BYTES_READ.offset: _counter(m, (axi.rvalid & axi.rready).shift_left(beat_shift)),
             names.BYTES_WRITTEN.offset: _counter(m, (axi.wvalid & axi.wready).shift_left(beat_shift)),
         }
-        if config.is_cluster:
+        if config.has_mesh:
             readable[names.L2_KIB.offset] = Const(config.l2_kib, 32)
+        if config.network_ports:
+            readable[names.NETWORK_PORTS.offset] = Const(config.network_ports, 32)
+            readable[names.NETWORK_CHIPS.offset] = Const(config.network_chips, 32)
         m.d.comb += host.read_data.eq(Mux(target == 0, read_mux(m, offset, readable), 0))
 
         # A tile in reset would forget what was written.
         m.d.comb += host.refused.eq(resetting & host.write & (target != 0))
-        for index, tile in enumerate(self.tiles):
+        others = [*self.tiles, self.nic_page] if config.network_ports else self.tiles
+        for index, page in enumerate(others):
             m.d.comb += [
-                tile.start.eq(host.start & (target == index + 1) & ~host.refused),
-                *assign(tile.access, address=offset, write=host.write, data=host.write_data),
-                tile.reset.eq(resetting),
-                tile.pages.eq(pages),
-                tile.running.eq(~idle),
-                tile.halt.eq(faulted | wiping),
-                tile.expired.eq(ticks == _TICKS_WITHOUT_PROGRESS),
+                page.start.eq(host.start & (target == index + 1) & ~host.refused),
+                *assign(page.access, address=offset, write=host.write, data=host.write_data),
             ]
-            with m.If(tile.finish):
-                m.d.comb += host.read_data.eq(tile.data)
+            if index < config.nodes:
+                m.d.comb += [
+                    page.reset.eq(resetting),
+                    page.pages.eq(pages),
+                    page.running.eq(~idle),
+                    page.halt.eq(faulted | wiping),
+                    page.expired.eq(ticks == _TICKS_WITHOUT_PROGRESS),
+                ]
+            with m.If(page.finish):
+                m.d.comb += host.read_data.eq(page.data)
         # The hub answers for itself, for tiles that do not exist, and for the writes that it refuses.
         answers = Signal()
-        m.d.sync += answers.eq(host.start & ~any_of(tile.start for tile in self.tiles))
-        m.d.comb += host.finish.eq(answers | any_of(tile.finish for tile in self.tiles))
+        m.d.sync += answers.eq(host.start & ~any_of(page.start for page in others))
+        m.d.comb += host.finish.eq(answers | any_of(page.finish for page in others))
 
         for tile, bit in zip(self.tiles, fenced, strict=False):
             with m.If(bit):

@@ -1,4 +1,4 @@
-"""Room in a cluster's hub for every read of device memory that can be in flight."""
+"""Room in a mesh's hub for every read of device memory that can be in flight."""
 
 from amaranth import Module, Mux
 from amaranth.lib import data, stream, wiring

@@ -15,20 +15,6 @@ from .mesh import Direction, Mesh
 BURST_BITS = 3
 """A burst stays within an aligned group of 8 words, and so within a 4 KiB page."""
 
-LARGEST = Mesh(MESH_SIDE, MESH_SIDE)
-"""Every cluster has room in its flits for this mesh, so that one design of tile serves them all."""
-MOST_NODES = LARGEST.hub + 1
-"""Of those that a command can name."""
-PLACE = data.StructLayout(
-    {
-        "node": range(MOST_NODES),
-        "tiles": MOST_NODES,
-        "hub": MOST_NODES,
-        "routes": data.ArrayLayout(LARGEST.nodes, len(Direction)),
-    }
-)
-"""What a node is told of its mesh: its own number, and as sets of nodes the tiles, the hub and the routes."""
-
 
 class Client(IntEnum):
     """Who in a tile asked. The codes below these are the queues' command fetches, by engine."""
@@ -44,22 +30,35 @@ class Outcome(IntEnum):
 
 
 def mesh_of(config: Config) -> Mesh:
-    return Mesh(config.mesh_rows, config.mesh_cols)
+    return Mesh(config.mesh_rows, config.mesh_cols, lone=not config.has_mesh)
 
 
-def place_of(mesh: Mesh, node: int) -> data.Const:
-    routes = [mesh.routes(node).get(way, 0) for way in Direction]
-    return PLACE.const({"node": node, "tiles": (1 << mesh.hub) - 1, "hub": 1 << mesh.hub, "routes": routes})
+def _room(config: Config) -> Mesh:
+    """The mesh that flits have room for: in a cluster the largest, so that one design of tile serves all."""
+    return Mesh(MESH_SIDE, MESH_SIDE) if config.is_cluster else mesh_of(config)
 
 
 def target_bits(config: Config) -> int:
     """The width of the set of nodes that a command names. A lone tile cannot send to itself."""
-    return MOST_NODES * config.is_cluster
+    return (_room(config).hub + 1) * config.has_mesh
 
 
 def _ends(config: Config) -> int:
     """How many places a flit can come from or go to, device memory included."""
-    return (LARGEST if config.is_cluster else mesh_of(config)).nodes
+    return _room(config).nodes
+
+
+def place_layout(config: Config) -> data.StructLayout:
+    """What a node is told of its mesh: its own number, and as sets the tiles, the hub and the routes."""
+    named, routes = target_bits(config), data.ArrayLayout(_ends(config), len(Direction))
+    return data.StructLayout({"node": range(named), "tiles": named, "hub": named, "routes": routes})
+
+
+def place_of(config: Config, node: int) -> data.Const:
+    mesh = mesh_of(config)
+    routes = [mesh.routes(node).get(way, 0) for way in Direction]
+    hub = 1 << mesh.hub
+    return place_layout(config).const({"node": node, "tiles": hub - 1, "hub": hub, "routes": routes})
 
 
 def sender(config: Config) -> data.StructLayout:
@@ -106,15 +105,15 @@ def message_flit(config: Config) -> data.StructLayout:
             "reply": 1,
             "refused": 1,
             "engine": range(len(Engine)),
-            "node": range(MOST_NODES),
-            "nodes": MOST_NODES,
+            "node": range(target_bits(config)),
+            "nodes": target_bits(config),
             "tail": 1,
         }
     )
 
 
 class Planes(wiring.Signature):
-    """All that goes one way between two routers of a cluster."""
+    """All that goes one way between two routers of a mesh."""
 
     def __init__(self, config: Config) -> None:
         flits = {"requests": request_flit, "responses": response_flit, "messages": message_flit}

@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from ..parts.logic import Expression, fires
 from ..spec.config import Config
-from .flits import PLACE, Client, Planes
+from .flits import Client, Planes, place_layout
 from .mesh import Direction, Turns
 from .router import Router
 
@@ -27,7 +27,7 @@ class Junction(wiring.Component):
         ports = len(Direction)
         super().__init__(
             {
-                "routes": In(PLACE["routes"].shape),
+                "routes": In(place_layout(config)["routes"].shape),
                 "i": In(Planes(config)).array(ports),
                 "o": Out(Planes(config)).array(ports),
                 "words": Out(2).array(ports),

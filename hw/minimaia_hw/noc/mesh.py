@@ -32,11 +32,12 @@ LONE_TILE_TURNS: Turns = {LOCAL: [LOCAL, NORTH], NORTH: [LOCAL]}
 class Mesh:
     """Tiles are nodes 0, 1, ... row by row. The hub follows them, north of tile 0.
 
-    With several tiles the hub has a router, and device memory is one more node, north of that.
+    Unless a tile is `lone`, the hub has a router, and device memory is one more node, north of that.
     """
 
     rows: int
     cols: int
+    lone: bool = False
 
     @property
     def hub(self) -> int:
@@ -44,7 +45,7 @@ class Mesh:
 
     @property
     def memory(self) -> int:
-        return self.hub + (self.hub > 1)
+        return self.hub + (not self.lone)
 
     @property
     def nodes(self) -> int:
@@ -85,4 +86,4 @@ class Mesh:
 
     def turns(self, router: int) -> Turns:
         """A cluster's tiles have the same wherever they are, so that they are all alike."""
-        return LONE_TILE_TURNS if self.hub == 1 else HUB_TURNS if router == self.hub else TILE_TURNS
+        return HUB_TURNS if router == self.hub else LONE_TILE_TURNS if self.hub == 1 else TILE_TURNS

@@ -13,7 +13,7 @@ from ..parts.logic import Expression, assign, copy, fires, wire
 from ..parts.ports import OWNER_BITS
 from ..spec.config import Config
 from ..spec.registers import PAGE_BYTES, Fault
-from .flits import BURST_BITS, MOST_NODES, PLACE, Client
+from .flits import BURST_BITS, Client, place_layout, target_bits
 from .interface import NetworkInterface
 
 _OWNERS = 1 << OWNER_BITS
@@ -32,8 +32,9 @@ class MeshInterface(NetworkInterface):
     destinations: stream.Interface
 
     def __init__(self, config: Config, queues: int) -> None:
-        command = flow(data.StructLayout({"owner": OWNER_BITS, "nodes": MOST_NODES}))
-        super().__init__(config, queues, place=In(PLACE), sources=In(command), destinations=In(command))
+        command = flow(data.StructLayout({"owner": OWNER_BITS, "nodes": target_bits(config)}))
+        place = In(place_layout(config))
+        super().__init__(config, queues, place=place, sources=In(command), destinations=In(command))
 
     def elaborate(self, platform: object) -> Module:
         self._tables: dict[str, tuple[Memory, stream.Interface]] = {}
@@ -99,7 +100,7 @@ class MeshInterface(NetworkInterface):
 
     def _complete(self, m: Module, answers: Expression) -> None:
         """Pulse `done` for each command in turn, once it has had its number of `answers`."""
-        request, count = self.write.request, range(MOST_NODES + 1)
+        request, count = self.write.request, range(target_bits(self._config) + 1)
         m.submodules.ended = ended = Fifo(data.StructLayout({"owner": OWNER_BITS, "answers": count}), _OWNERS)
         received = Array(Signal(count, name=f"received{owner}") for owner in range(_OWNERS))
         oldest, answered = ended.o.p, self.link.responses.p.sender.owner

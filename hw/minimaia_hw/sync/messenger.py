@@ -5,7 +5,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
-from ..noc.flits import MOST_NODES, message_flit
+from ..noc.flits import message_flit, target_bits
 from ..parts.arbiter import Merge
 from ..parts.buffers import Fifo
 from ..parts.logic import Expression, assign, copy, fires, register, wire
@@ -31,13 +31,13 @@ class Messenger(wiring.Component):
     o: stream.Interface
 
     def __init__(self, config: Config, queues: int) -> None:
-        self._config = config
+        self._config, self._nodes = config, target_bits(config)
         messages = stream.Signature(message_flit(config))
         super().__init__(
             {
                 "signals": In(SemaphorePort()).array(queues),
-                "node": In(range(MOST_NODES)),
-                "targets": In(MOST_NODES).array(queues),
+                "node": In(range(self._nodes)),
+                "targets": In(self._nodes).array(queues),
                 "local": Out(SemaphorePort()).array(queues),
                 "remote": Out(SemaphorePort()),
                 "i": In(messages),
@@ -83,7 +83,7 @@ class Messenger(wiring.Component):
             m.d.sync += [awaited.eq(awaited & ~(1 << reply.node)), refused.eq(refused | reply.refused)]
 
     def _apply(self, m: Module, out: stream.Interface) -> None:
-        m.submodules.inbox = inbox = Fifo(self.i.payload.shape(), 1 << ceil_log2(len(Engine) * MOST_NODES))
+        m.submodules.inbox = inbox = Fifo(self.i.payload.shape(), 1 << ceil_log2(len(Engine) * self._nodes))
         message, step, refused = inbox.o.p, self.remote.steps[0], Signal()
         m.d.comb += [
             inbox.i.valid.eq(self.i.valid & ~self.i.p.reply),

@@ -11,7 +11,7 @@ from ..parts.guard import Guard
 from ..parts.logic import Expression, Stage, any_of, assign, bundle, fires, layout_of, register, wire
 from ..parts.ports import COMMAND, FAULT, OWNER_BITS
 from ..spec.commands import SRAM_ADDRESS_BITS, STREAMS, LoadProgram, Opcode, Vector
-from ..spec.config import VECTOR_WIDTH, Config
+from ..spec.config import VECTOR_WIDTH
 from ..spec.formats import BF16, F32, I32
 from ..spec.isa import INSTRUCTION_BYTES, PROGRAM_WORDS, Instruction, Op
 from ..spec.registers import Fault, Site
@@ -22,9 +22,9 @@ from .lanes import groups, is_stream, issue_layout, slots
 _POSITION = data.StructLayout({"row": 16, "column": 16, "pc": 8, "looping": 1, "end": 1})
 
 
-def tag_layout(config: Config) -> data.StructLayout:
+def tag_layout(lanes: int) -> data.StructLayout:
     """With `loads`, the bytes are an instruction for the address in `issue.column`."""
-    return data.StructLayout({"issue": issue_layout(config.vector_lanes), "loads": 1})
+    return data.StructLayout({"issue": issue_layout(lanes), "loads": 1})
 
 
 class Sequencer(wiring.Component):
@@ -38,11 +38,11 @@ class Sequencer(wiring.Component):
     program: stream.Interface
     fault: data.View
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self, lanes: int, word_bytes: int) -> None:
+        self._lanes = lanes
         access = {
-            "read": read_piece(SRAM_ADDRESS_BITS, config.word_bytes, tag_layout(config)),
-            "write": write_piece(SRAM_ADDRESS_BITS, config.word_bytes),
+            "read": read_piece(SRAM_ADDRESS_BITS, word_bytes, tag_layout(lanes)),
+            "write": write_piece(SRAM_ADDRESS_BITS, word_bytes),
         }
         word = data.StructLayout({"bits": 8 * INSTRUCTION_BYTES, "address": range(PROGRAM_WORDS), "last": 1})
         super().__init__(
@@ -67,7 +67,7 @@ class Sequencer(wiring.Component):
         ]
 
         body, loads, owner = register(layout_of(Vector)), register(1), register(OWNER_BITS)
-        position, slot = bundle(_POSITION), Signal(range(slots(self._config.vector_lanes)))
+        position, slot = bundle(_POSITION), Signal(range(slots(self._lanes)))
         running, advances, decoding, illegal = Signal(), output.i.ready, Signal(2), Signal()
         self._count(m, body, loads, owner, position, slot, running, advances, decoding.any() | illegal)
 
@@ -121,7 +121,7 @@ class Sequencer(wiring.Component):
         in_use: Expression,
     ) -> None:
         """Take commands, and step `position` and `slot` through them. `in_use` holds off the next."""
-        lanes = self._config.vector_lanes
+        lanes = self._lanes
         load = layout_of(LoadProgram)(body.as_value()[: layout_of(LoadProgram).size])
         rows_at_once = slots(lanes) // groups(lanes)
         loop_start, loop_end, end = (register(range(4 * PROGRAM_WORDS)) for _ in range(3))
@@ -202,7 +202,7 @@ class Sequencer(wiring.Component):
         instruction: Expression,
     ) -> tuple[Expression, dict[str, tuple[Expression, Expression]]]:
         """An access with its streams' own addresses, and for each side the row stride and column offset."""
-        lanes = self._config.vector_lanes
+        lanes = self._lanes
         group_bits = exact_log2(groups(lanes))
         group, last_group = slot[:group_bits], slot[:group_bits].all()
         row = wire(m, position.row | slot[group_bits:])

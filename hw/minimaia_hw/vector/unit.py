@@ -25,27 +25,28 @@ class VectorUnit(wiring.Component):
     write: Expression
     operations: Signal
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self, config: Config, lanes: int | None = None) -> None:
+        """It has a tile's lanes, or fewer `lanes`."""
+        self._config, self._lanes = config, lanes or config.vector_lanes
         super().__init__(
             {
                 "queue": In(EnginePort()),
                 "read": Out(ReadPort(SRAM_ADDRESS_BITS, config.word_bytes)),
                 "write": Out(WritePort(SRAM_ADDRESS_BITS, config.word_bytes)),
-                "operations": Out(range(config.vector_lanes + 1)),
+                "operations": Out(range(self._lanes + 1)),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config = self._config
-        m.submodules.sequencer = sequencer = Sequencer(config)
+        m.submodules.sequencer = sequencer = Sequencer(self._lanes, config.word_bytes)
         m.submodules.reader = reader = Reader(
-            tag=tag_layout(config), address_bits=SRAM_ADDRESS_BITS, word_bytes=config.word_bytes
+            tag=tag_layout(self._lanes), address_bits=SRAM_ADDRESS_BITS, word_bytes=config.word_bytes
         )
-        m.submodules.lanes = lanes = Lanes(config.vector_lanes)
+        m.submodules.lanes = lanes = Lanes(self._lanes)
         m.submodules.stores = stores = Pending(
-            sequencer.o.p.write.shape(), 32 * config.vector_lanes, _STORES_IN_FLIGHT
+            sequencer.o.p.write.shape(), 32 * self._lanes, _STORES_IN_FLIGHT
         )
         m.submodules.writer = writer = Writer(address_bits=SRAM_ADDRESS_BITS, word_bytes=config.word_bytes)
         wiring.connect(m, wiring.flipped(self.queue.command), sequencer.commands)
