@@ -21,15 +21,15 @@ ROUTE = data.StructLayout({"chip": 16, "port": PORT_BITS})
 
 
 def events_layout(ports: int) -> data.StructLayout:
-    """What to add to each counter in this cycle. Several ports may lose a frame at once."""
+    """What to add to each counter in this cycle. Several ports may lose or forward a frame at once."""
     return data.StructLayout(
         {
             "frames": 1,
             "received": 1,
             "damaged": range(ports + 1),
-            "rejected": 1,
-            "dropped": range(ports + 2),
-            "forwarded": 1,
+            "rejected": range(ports + 3),
+            "dropped": range(3 * ports + 1),
+            "forwarded": range(ports + 1),
             "port_bytes": data.ArrayLayout(1, ports),
         }
     )

@@ -33,7 +33,7 @@ class RoundRobin(wiring.Component):
 
 
 class Merge(wiring.Component):
-    """Merge streams of packets fairly. A packet ends with the beat whose `tail` field is set.
+    """Merge streams of packets fairly. A packet ends with the beat whose field `end` is set.
 
     Latency 1, one beat a cycle. Each `ready` depends combinationally on `o.ready` and every `valid`.
     """
@@ -41,7 +41,8 @@ class Merge(wiring.Component):
     i: list[stream.Interface]
     o: stream.Interface
 
-    def __init__(self, shape: Expression, count: int) -> None:
+    def __init__(self, shape: Expression, count: int, end: str = "tail") -> None:
+        self._end = end
         super().__init__({"i": In(stream.Signature(shape)).array(count), "o": Out(stream.Signature(shape))})
 
     def elaborate(self, platform: object) -> Module:
@@ -58,7 +59,7 @@ class Merge(wiring.Component):
         ]
         m.d.comb += [port.ready.eq(free & arbiter.grant[index]) for index, port in enumerate(self.i)]
         with m.If(free & offered):
-            m.d.sync += [payload.eq(chosen), locked_out.eq(Mux(chosen.tail, 0, ~arbiter.grant))]
+            m.d.sync += [payload.eq(chosen), locked_out.eq(Mux(chosen[self._end], 0, ~arbiter.grant))]
         if isinstance(platform, Guard):
             expected = register(1)
             with m.If(free & offered):
