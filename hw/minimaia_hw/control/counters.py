@@ -1,6 +1,6 @@
 """Counting events, and where an engine's cycles go."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from amaranth import Array, Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
 from ..parts.buffers import ram
-from ..parts.logic import Stage, wire
+from ..parts.logic import Expression, Stage, wire
 from ..spec.registers import COUNTER_BITS, Queue
 from .queue import QUEUE_STATUS
 
@@ -57,6 +57,24 @@ class Counters(wiring.Component):
         m.d.comb += [read.addr.eq(turn), write.addr.eq(self.index), write.data.eq(self.total), write.en.eq(1)]
         m.d.sync += [self.total.eq(before + recent), self.index.eq(index)]
         return m
+
+
+def count_events(
+    m: Module, address: Expression, events: Mapping[int, Expression]
+) -> tuple[Expression, Expression, Expression]:
+    """Add `Counters` of the `events`, whose keys are their offsets in a page of registers.
+
+    Returns whether `address` is a counter's, whether that one's turn has come, and then its word.
+    """
+    m.submodules.counters = counters = Counters([len(event) for event in events.values()])
+    m.d.comb += counters.events.eq(Cat(*events.values()))
+
+    is_counter, wanted = Signal(), Signal.like(counters.index)
+    with m.Switch(address[3:]):
+        for index, offset in enumerate(events):
+            with m.Case(offset // 8):
+                m.d.comb += [is_counter.eq(1), wanted.eq(index)]
+    return is_counter, counters.index == wanted, Mux(address[2], counters.total[32:], counters.total[:32])
 
 
 class StallMeter(wiring.Component):

@@ -13,7 +13,7 @@ from ..spec.registers import COUNT_BITS, LINK_COUNTERS, QUEUE_BASE, QUEUE_STRIDE
 from ..sram.sram import most_accesses
 from ..sync.semaphores import Action, SemaphorePort
 from .bus import SideBand, read_mux
-from .counters import CYCLE_COUNTERS, Counters
+from .counters import CYCLE_COUNTERS, count_events
 from .fetch import RING, SLOT_SHIFT
 from .queue import QUEUE_STATUS
 
@@ -124,7 +124,6 @@ class TileRegisters(wiring.Component):
         return m
 
     def _count(self, m: Module) -> tuple[Expression, Expression, Expression]:
-        """Whether the access is to a counter, whether that one's turn has come, and then its word."""
         events: dict[int, Expression] = {
             Tile.MACS.offset: self.macs,
             Tile.COMMANDS.offset: sum(self.hub.completed),
@@ -138,12 +137,4 @@ class TileRegisters(wiring.Component):
         for engine, verdict in zip(self._engines, self.verdicts, strict=True):
             for counter, applies in zip(CYCLE_COUNTERS, verdict, strict=True):
                 events[QUEUE_BASE + QUEUE_STRIDE * engine + counter.offset] = applies & self.hub.running
-        m.submodules.counters = counters = Counters([len(event) for event in events.values()])
-        m.d.comb += counters.events.eq(Cat(*events.values()))
-
-        address, is_counter, wanted = self.hub.access.address, Signal(), Signal.like(counters.index)
-        with m.Switch(address[3:]):
-            for index, offset in enumerate(events):
-                with m.Case(offset // 8):
-                    m.d.comb += [is_counter.eq(1), wanted.eq(index)]
-        return is_counter, counters.index == wanted, Mux(address[2], counters.total[32:], counters.total[:32])
+        return count_events(m, self.hub.access.address, events)
