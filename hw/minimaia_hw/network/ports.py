@@ -1,9 +1,11 @@
 """What the NIC's transport, its link layer and the chip's pins say to one another."""
 
+from amaranth import Cat
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..parts.buffers import flow
+from ..parts.logic import Expression
 from ..spec.bitfields import width_of
 from ..spec.network import Packet
 
@@ -18,6 +20,11 @@ ROUTED_WORD = data.StructLayout({"data": 32, "last": 1, "port": PORT_BITS})
 
 ROUTE = data.StructLayout({"chip": 16, "port": PORT_BITS})
 """As in the register: `port` is the port plus 1, or 0 for no route."""
+
+
+def swap_bytes(value: Expression) -> Expression:
+    """Between the order of bytes in a word and that of a big-endian number."""
+    return Cat(value[at : at + 8] for at in reversed(range(0, len(value), 8)))
 
 
 def events_layout(ports: int) -> data.StructLayout:
