@@ -161,7 +161,7 @@ class RtlBackend:
             raise DeviceError("the device is closed")
         return self._handle
 
-    def _clocked(self, function: Any, *arguments: int) -> int:
+    def _clocked(self, function: Any, *arguments: object) -> int:
         with self._lock:
             handle = self._open_handle()
             if self._failure:

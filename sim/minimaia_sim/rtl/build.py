@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -155,13 +156,14 @@ class _Build:
             work / f"{unit}.o": _digest(self._compiler, files=sorted((work / unit).iterdir()))
             for unit in self._units
         }
+        ports = sorted(set(re.findall(r"\bgmii(\d)_tx_en\b", (work / _TOP / VERILOG).read_text())))
         progress = work / "progress"
         progress.touch()
         with _cached(cache, keys):
             steps = _STEPS_A_UNIT * max(1, sum(not file.exists() for file in keys))
             job.run(
                 "Compiling",
-                self._make(f"../{LIBRARY}"),
+                [*self._make(f"../{LIBRARY}"), f"PORTS={' '.join(ports)}"],
                 share=0.7,
                 progress=lambda: min(1, len(progress.read_text().split()) / steps),
             )

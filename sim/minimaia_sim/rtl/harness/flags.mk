@@ -3,6 +3,8 @@
 # Initial values are chosen at run time, so one build serves every seed.
 VERILATOR_FLAGS := --cc --top-module top -O3 --timescale 1ns/1ns --x-initial unique --x-assign fast \
 	-GWORD_BYTES=$(WORD_BYTES) $(if $(WAVES),--trace-fst)
+# PORTS lists the numbers of the Ethernet ports.
+VERILATOR_FLAGS += $(PORTS:%=-DGMII%)
 # This pass looks through the inputs of repeated blocks, whose instances then cannot share their code.
 VERILATOR_FLAGS += -fno-dfg
 # Wide copies as loops, which g++ makes into vector moves.
@@ -14,8 +16,8 @@ VERILATOR_FLAGS += -Wno-fatal -Wno-lint -Wno-style
 
 # Hidden symbols keep the builds of several configurations apart in one process.
 FLAGS := -std=gnu++17 -w -pipe -fPIC -fvisibility=hidden -fcf-protection=none -fno-stack-protector \
-	$(DEFINES) -DWORD_BYTES=$(WORD_BYTES) -DVL_USER_FATAL -DVL_TIME_CONTEXT -DVM_COVERAGE=0 -DVM_SC=0 \
-	-DVM_TRACE=$(if $(WAVES),1,0) -DVM_TRACE_FST=$(if $(WAVES),1,0) $(USER_CPPFLAGS)
+	$(DEFINES) -DWORD_BYTES=$(WORD_BYTES) -DPORTS=$(words $(PORTS)) -DVL_USER_FATAL -DVL_TIME_CONTEXT \
+	-DVM_COVERAGE=0 -DVM_SC=0 -DVM_TRACE=$(if $(WAVES),1,0) -DVM_TRACE_FST=$(if $(WAVES),1,0) $(USER_CPPFLAGS)
 ifdef WAVES
 LIBRARIES := -lz $(if $(wildcard include/fstcpp),-llz4)
 endif

@@ -6,6 +6,9 @@
 #include "Vtop.h"
 #include "memory.h"
 #include "mesh.h"
+#if PORTS
+#include "gmii.h"
+#endif
 #if VM_TRACE
 #include "verilated_fst_c.h"
 #endif
@@ -67,6 +70,9 @@ public:
 #endif
         top_.s_axil_awvalid = top_.s_axil_wvalid = top_.s_axil_arvalid = 0;
         drive(memory.outputs());
+#if PORTS
+        top_.gmii_rx = 0;
+#endif
         // Until reset has taken hold the chip's outputs are noise, which the memory must not see.
         top_.rst = 1;
         top_.clk = 0;
@@ -80,6 +86,12 @@ public:
 
     bool run(uint64_t limit) {
         if (!top_.irq) mesh_.run(limit, [this] { return tick(), !top_.irq; });
+        return top_.irq;
+    }
+
+    // Whatever `irq` does meanwhile. Returns its level at the end.
+    bool run_until(uint64_t cycle) {
+        if (cycle > cycles) mesh_.run(cycle - cycles, [this] { return tick(), true; });
         return top_.irq;
     }
 
@@ -124,6 +136,9 @@ public:
     uint64_t cycles = 0;
     bool tracing = false;
     std::vector<Event> events;
+#if PORTS
+    Gmii gmii;
+#endif
 
 private:
     [[noreturn]] static void fail(const char* access, uint32_t address, const std::string& what) {
@@ -134,7 +149,13 @@ private:
         sample();
         memory.step(requests_, std::exchange(counted_, top_.trace_cycle) != top_.trace_cycle);
         drive(memory.outputs());
+#if PORTS
+        top_.gmii_rx = gmii.receive(cycles);
+#endif
         clock();
+#if PORTS
+        gmii.record(cycles, top_.gmii_tx, top_.trace_cycle != counted_);
+#endif
         ++cycles;
         if (tracing && (VL_REDOR_W(4, top_.trace_started) || VL_REDOR_W(4, top_.trace_completed)))
             events.push_back({top_.trace_cycle, top_.trace_started, top_.trace_completed});
@@ -253,6 +274,24 @@ void mm_trace(Simulation* s, bool on) {
     s->tracing = on;
     std::vector<Event>().swap(s->events);
 }
+#if PORTS
+int64_t mm_run_until(Simulation* s, uint64_t cycle) {
+    return guarded(s, [&] { return s->run_until(cycle); });
+}
+int64_t mm_play(Simulation* s, int port, uint64_t cycle, const char* bytes, uint64_t size) {
+    return guarded(s, [&] { return s->gmii.play(port, cycle, bytes, size, s->cycles), 0; });
+}
+int64_t mm_unplug(Simulation* s, int port) {
+    return guarded(s, [&] { return s->gmii.unplug(port), 0; });
+}
+// Returns the size of the record, which lasts until the next call.
+int64_t mm_collect(Simulation* s, const char** record) {
+    return guarded(s, [&] {
+        const std::string& collected = s->gmii.collect();
+        return *record = collected.data(), collected.size();
+    });
+}
+#endif
 #ifdef INJECTABLE
 #include "exports.h"
 #endif

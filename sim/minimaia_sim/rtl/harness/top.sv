@@ -11,6 +11,10 @@ module top #(
     output irq,
     output [47:0] trace_cycle,
     output [127:0] trace_started, trace_completed,  // The chip's are narrower: a bit for each queue.
+`ifdef GMII0
+    input [59:0] gmii_rx,  // Ten pins for each port: see gmii.h. Those of ports that are not there mean nothing.
+    output [59:0] gmii_tx,
+`endif
 
     input [16:0] s_axil_awaddr, s_axil_araddr,
     input [31:0] s_axil_wdata,
@@ -51,8 +55,21 @@ module top #(
     `REGISTER(m_axi_rresp)
     `REGISTER(m_axi_rlast)
     `REGISTER(m_axi_rvalid)
+`ifdef GMII0
+    `REGISTER(gmii_rx)
+`endif
+
+`define PORT(p) \
+    .gmii``p``_rxd(gmii_rx_q[10*p+:8]), .gmii``p``_rx_dv(gmii_rx_q[10*p+8]), .gmii``p``_rx_er(gmii_rx_q[10*p+9]), \
+    .gmii``p``_txd(gmii_tx[10*p+:8]), .gmii``p``_tx_en(gmii_tx[10*p+8]), .gmii``p``_tx_er(gmii_tx[10*p+9]),
 
     minimaia chip (
+        `ifdef GMII0 `PORT(0) `endif
+        `ifdef GMII1 `PORT(1) `endif
+        `ifdef GMII2 `PORT(2) `endif
+        `ifdef GMII3 `PORT(3) `endif
+        `ifdef GMII4 `PORT(4) `endif
+        `ifdef GMII5 `PORT(5) `endif
         .rst(rst_q),
         .trace_started(trace_started),
         .trace_completed(trace_completed),
