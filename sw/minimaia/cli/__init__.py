@@ -13,7 +13,21 @@ from importlib.metadata import version
 from minimaia_hw.spec.errors import ConfigError, Error, OutOfMemoryError, ShapeError
 
 from ..base.files import FileError
-from . import bench, board, demo, doctor, estimate, generate, inject, matmul, quantize, sweep, synth, verilog
+from . import (
+    bench,
+    board,
+    demo,
+    doctor,
+    estimate,
+    generate,
+    inject,
+    matmul,
+    mpi,
+    quantize,
+    sweep,
+    synth,
+    verilog,
+)
 
 COMMANDS = {
     "demo": demo,
@@ -27,6 +41,7 @@ COMMANDS = {
     "verilog": verilog,
     "synth": synth,
     "board": board,
+    "mpi": mpi,
     "doctor": doctor,
 }
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -41,6 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, module in COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
+        if not getattr(module, "COMMON_OPTIONS", True):
+            continue
         config = getattr(module, "DEFAULT_CONFIG", "tile")
         command.add_argument("--config", default=config, help=f"a preset or a TOML file (default: {config})")
         command.add_argument("--json", action="store_true", help="print the result as JSON")

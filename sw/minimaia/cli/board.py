@@ -1,18 +1,17 @@
 """Run a script on an FPGA board, check a board, or simulate one."""
 
 import argparse
-import runpy
 import sys
 from contextlib import ExitStack
 from pathlib import Path
 
 from minimaia_hw.spec.errors import ConfigError
 
-from ..base.files import FileError
 from ..device import Device
 from ..device.config_file import resolve_config
 from ..driver.backends import Board, rtl_replaced_by
 from .common import add_port_arguments, show
+from .scripts import check_script, run_script
 
 DEFAULT_CONFIG = "fpga"
 
@@ -32,9 +31,8 @@ def run(args: argparse.Namespace) -> bool:
     config = resolve_config(args.config)
     if args.simulate == bool(args.port):
         raise ConfigError("give either --port, such as /dev/ttyUSB0, or --simulate, before any script")
-    if args.script and not args.script.is_file():
-        reason = "it is a directory" if args.script.is_dir() else "there is no such file"
-        raise FileError(f"cannot run {args.script}: {reason}")
+    if args.script:
+        check_script(args.script)
 
     with ExitStack() as stack:
         port = args.port
@@ -60,12 +58,9 @@ def run(args: argparse.Namespace) -> bool:
 
 def _run_script(script: Path, arguments: list[str], board: Board) -> None:
     """As `python SCRIPT` would, but with the board for the RTL."""
-    before = sys.argv, sys.path
-    sys.argv, sys.path = [str(script), *arguments], [str(script.resolve().parent), *sys.path]
     try:
         with rtl_replaced_by(board):
-            runpy.run_path(str(script), run_name="__main__")
+            run_script(script, arguments)
     finally:
-        sys.argv, sys.path = before
         if not board.asked_for:
             print(f"minimaia: {script} never opened the RTL, so the board replaced nothing", file=sys.stderr)
