@@ -205,6 +205,14 @@ def test_the_capture_has_each_whole_frame_once_from_its_source_in_order(open_pod
     assert set(np.diff(times[1:])) == {20 * (PREAMBLE_BYTES + len(short) + GAP_BYTES)}
 
 
+def test_a_frame_that_its_own_source_forwards_is_not_captured_again(open_pod, tmp_path):
+    pod = open_pod(pcap=(path := tmp_path / "a.pcap"))
+    for chip in *pod.chips, pod.chips[0]:
+        send(chip, 0, data := frame(0, 2))
+        pod.wait(LONG)
+    assert [captured for _, captured in read_capture(path)] == [data]
+
+
 def test_closing_completes_the_capture(open_pod, tmp_path):
     pod = open_pod(pcap=(path := tmp_path / "a.pcap"))
     load(pod.chips[1], 0, short := frame(1, 0))

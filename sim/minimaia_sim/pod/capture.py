@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from minimaia_hw.spec.errors import ConfigError
 
-from .frames import source, stated_length
+from .frames import stated_length
 
 CYCLE_NS = 20
 _NANOSECOND_MAGIC, _VERSION, _LONGEST_FRAME, _ETHERNET = 0xA1B23C4D, (2, 4), 65535, 1
@@ -24,6 +24,7 @@ class Frame(NamedTuple):
     port: int
     data: bytes
     """Without the preamble, and with the FCS."""
+    forwarded: bool
 
 
 class Capture:
@@ -37,7 +38,7 @@ class Capture:
 
     def add(self, frame: Frame) -> None:
         size = len(frame.data)
-        if source(frame.data) == frame.chip and size >= stated_length(frame.data):
+        if not frame.forwarded and size >= stated_length(frame.data):
             with self._writing():
                 self._file.write(struct.pack("<4I", *divmod(frame.cycle * CYCLE_NS, 10**9), size, size))
                 self._file.write(frame.data)

@@ -10,7 +10,7 @@ from minimaia_hw.spec.topology import SWITCH, Impairments, Topology
 
 from .cable import Cable
 from .capture import Frame
-from .frames import PREAMBLE, Joiner, Sink
+from .frames import PREAMBLE, Joiner, Sink, source
 from .switch import Switch
 
 Feed = tuple[int, int, bytes | None]
@@ -27,9 +27,12 @@ class Wiring:
         self.taps: list[Callable[[Frame], None]] = []
         self._untapped: list[Frame] = []
         """A heap. A frame waits here for longer ones that began before it."""
+        self._returned: set[bytes] = set()
+        """Frames that came back to the chip that made them, as they may while routes change."""
 
         places = [(chip, port) for chip in range(topology.chips) for port in range(ports)]
         self._senders = {place: Joiner(partial(self._note, *place)) for place in places}
+        self._receivers = {place: Joiner(partial(self._note_arrival, place[0])) for place in places}
         self._towards: dict[tuple[int, int], Cable] = {}
         """By chip and port. One with no neighbour has a cable too, for `inject`."""
         self._cables: dict[tuple[int, int], Cable] = {}
@@ -102,9 +105,15 @@ class Wiring:
         return self._topology.neighbours[chip][port] if port < self._topology.ports else None
 
     def _feed(self, chip: int, port: int, cycle: int, data: bytes, last: bool) -> None:
+        self._receivers[chip, port].take(cycle, data, last)
         if data:
             self.feeds[chip].append((port, cycle, data))
 
     def _note(self, chip: int, port: int, cycle: int, data: bytes) -> None:
         if self.taps:
-            heapq.heappush(self._untapped, Frame(cycle, chip, port, data))
+            forwarded = source(data) != chip or data in self._returned
+            heapq.heappush(self._untapped, Frame(cycle, chip, port, data, forwarded))
+
+    def _note_arrival(self, chip: int, cycle: int, data: bytes) -> None:
+        if self.taps and source(data) == chip:
+            self._returned.add(data)

@@ -125,7 +125,7 @@ class InjectableBackend(RtlBackend):
                 place = (scope.encode(), name.encode(), row, bit)
                 self._check(self._library.mm_add_fault(handle, *place, effect, cycle or now))
 
-    def _clocked(self, function: Any, *arguments: int) -> int:
+    def _clocked(self, function: Any, *arguments: object) -> int:
         if self.cycle_limit is not None and self.clock_cycles > self.cycle_limit:
             raise OutOfCycles
         result = super()._clocked(function, *arguments)

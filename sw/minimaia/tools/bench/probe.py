@@ -49,7 +49,7 @@ def probe(config: Config, backend: str, shape: Shape, repeats: int = 1, under: S
 class _TimedRtl(RtlBackend):
     native_seconds = 0.0
 
-    def _clocked(self, function: Any, *arguments: int) -> int:
+    def _clocked(self, function: Any, *arguments: object) -> int:
         def timed(*passed: object) -> Any:
             began = time.process_time()
             result = function(*passed)
