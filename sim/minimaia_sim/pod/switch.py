@@ -29,10 +29,6 @@ class Switch:
         self.drops: Counter[str] = Counter()
         """Frames that were `"damaged"`, had `"no route"`, or found their output `"full"`."""
 
-    def is_busy(self, now: int) -> bool:
-        stored = (output.stored for output in self._outputs.values())
-        return bool(self._arriving) or any(frames and now < frames[-1][0] for frames in stored)
-
     def receive(self, port: int, start: int, frame: bytes) -> None:
         """Note a frame whose preamble arrives from `start` on. A draw orders those that end together."""
         end = start + PREAMBLE_BYTES + len(frame)

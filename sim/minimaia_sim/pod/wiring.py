@@ -74,11 +74,9 @@ class Wiring:
                 tap(frame)
 
     def is_busy(self, now: int) -> bool:
-        return (
-            any(sender.start is not None for sender in self._senders.values())
-            or any(cable.is_busy(now) for cable in (*self._towards.values(), *self._into_switch))
-            or self.switch.is_busy(now)
-        )
+        """Whether a frame is in flight. One in the switch has been given to its next cable already."""
+        sending = any(sender.start is not None for sender in self._senders.values())
+        return sending or any(cable.is_busy(now) for cable in (*self._towards.values(), *self._into_switch))
 
     def check_cable(self, one: int, other: int) -> None:
         self._topology.without(one, other)
