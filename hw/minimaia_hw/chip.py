@@ -10,6 +10,7 @@ from amaranth.lib.wiring import In, Out
 from .hub.axi import Axi, AxiLite
 from .hub.hub import Hub, trace_signature
 from .hub.read_queue import ReadQueue
+from .network.ports import Gmii
 from .noc.flits import mesh_of, place_of
 from .noc.mesh import Direction
 from .parts.guard import Guard, Report
@@ -25,7 +26,10 @@ NODES: dict[str, Callable[[Config], Tile]] = {"tile": Tile, "hub_node": partial(
 
 
 class Chip(wiring.Component):
-    """A hub and its tiles. No output depends combinationally on an input."""
+    """A hub and its tiles, and Ethernet ports from `gmii0` on.
+
+    No output depends combinationally on an input.
+    """
 
     s_axil: Expression
     m_axi: Expression
@@ -40,6 +44,7 @@ class Chip(wiring.Component):
                 "m_axi": Out(Axi(config.word_bytes)),
                 "irq": Out(1),
                 "trace": Out(trace_signature(config)),
+                **{f"gmii{port}": Out(Gmii()) for port in range(config.network_ports)},
             }
         )
 
@@ -83,6 +88,8 @@ class Chip(wiring.Component):
 
         if config.network_ports:
             wiring.connect(m, hub.nic_page, hub_node.nic_page)
+            for port, pins in enumerate(hub_node.gmii):
+                wiring.connect(m, pins, wiring.flipped(getattr(self, f"gmii{port}")))
 
         reads = ReadQueue(config)
         m.submodules.read_queue = ResetDomain(m, "reads", hub.tiles[-1].reset).over(reads, guard)

@@ -2,7 +2,7 @@
 
 from itertools import chain
 
-from amaranth import Cat, Module, Signal
+from amaranth import Cat, Fragment, Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -12,6 +12,8 @@ from .control.queue import CommandQueue
 from .control.registers import TileRegisters
 from .dma.channel import DmaChannel
 from .guard.monitor import Monitor
+from .network.nic import Nic
+from .network.ports import Gmii
 from .noc.flits import Link, Planes, mesh_of, place_layout, request_flit, response_flit, target_bits
 from .noc.interface import NetworkInterface
 from .noc.junction import Junction
@@ -21,9 +23,8 @@ from .noc.router import Router
 from .noc.server import Server
 from .parts.guard import SWEEP, Guard, Report
 from .parts.logic import Expression, any_of, assign, bundle, fires, layout_of
-from .parts.ports import EnginePort, ReadPort, WritePort
 from .parts.reset import ResetDomain
-from .spec.commands import SRAM_ADDRESS_BITS, AnyEngine, Dma, Engine, HubEngine
+from .spec.commands import AnyEngine, Dma, Engine, HubEngine
 from .spec.config import ACCUMULATOR_ROWS, HUB_LANES, Config
 from .spec.registers import Site
 from .sram.sram import Sram
@@ -34,24 +35,6 @@ from .vector.unit import VectorUnit
 
 _Clients = dict[AnyEngine, list[Expression]]
 """Each engine's ports on SRAM."""
-
-
-class _NoNic(wiring.Component):
-    """In the NIC's place: its registers read as zero, and its queue runs only `Sync`."""
-
-    queue: Expression
-    page: Expression
-    read: Expression
-    write: Expression
-
-    def __init__(self, config: Config) -> None:
-        read, write = (Out(port(SRAM_ADDRESS_BITS, config.word_bytes)) for port in (ReadPort, WritePort))
-        super().__init__({"queue": In(EnginePort()), "page": In(Page()), "read": read, "write": write})
-
-    def elaborate(self, platform: object) -> Module:
-        m = Module()
-        m.d.sync += self.page.finish.eq(self.page.start)
-        return m
 
 
 def incoming(way: Direction) -> str:
@@ -65,7 +48,7 @@ def outgoing(way: Direction) -> str:
 class Tile(wiring.Component):
     """The hub of a mesh has such a node too, with `l2` for its SRAM and no tensor unit.
 
-    Only with Ethernet ports does that have a vector unit, and the NIC, whose registers are `nic_page`.
+    Only with Ethernet ports does that have a vector unit, and the NIC, with its `nic_page` and `gmii`.
 
     A lone tile has one link, `north` to memory. The tiles of all clusters are alike: each is told its
     `place`, and has links such as `to_east` and `from_east`. `alarm` reports an error in the memory port's
@@ -76,6 +59,7 @@ class Tile(wiring.Component):
 
     hub: Expression
     nic_page: Expression
+    gmii: list[Expression]
     north: Expression
     place: Expression
     alarm: Signal
@@ -87,11 +71,12 @@ class Tile(wiring.Component):
         for way in self._turns:
             if way is not Direction.LOCAL:
                 in_mesh |= {incoming(way): In(Planes(config)), outgoing(way): Out(Planes(config))}
+        with_nic = {"nic_page": In(Page()), "gmii": Out(Gmii()).array(config.network_ports)}
         super().__init__(
             {
                 "hub": In(SideBand()),
                 **(in_mesh if config.has_mesh else {"north": Out(Link(config))}),
-                **({"nic_page": In(Page())} if l2 and config.network_ports else {}),
+                **(with_nic if l2 and config.network_ports else {}),
                 **({"alarm": In(1)} if config.sram_ecc else {}),
             }
         )
@@ -119,9 +104,8 @@ class Tile(wiring.Component):
             own_readers[Engine.TENSOR], own_writers[Engine.TENSOR] = list(tensor.reads), [tensor.write]
             m.d.comb += [registers.macs.eq(tensor.macs), registers.speed.eq(tensor.speed)]
         elif config.network_ports:
-            nic = engines[HubEngine.NETWORK] = self._block(m, "nic", _NoNic(config), Site.NETWORK)
+            nic = engines[HubEngine.NETWORK] = self._add_nic(m)
             own_readers[HubEngine.NETWORK], own_writers[HubEngine.NETWORK] = [nic.read], [nic.write]
-            wiring.connect(m, wiring.flipped(self.nic_page), nic.page)
         if Engine.VECTOR in queues:
             lanes = min(HUB_LANES, config.vector_lanes) if self._l2 else config.vector_lanes
             vector = engines[Engine.VECTOR] = self._block(m, "vector", VectorUnit(config, lanes), Site.VECTOR)
@@ -152,12 +136,16 @@ class Tile(wiring.Component):
         else:
             self._join_hub(m, network)
 
+        has_nic = self._l2 and config.network_ports > 0
         semaphores = self._block(
-            m, "semaphores", Semaphores(2 * len(engines) + 1 + config.has_mesh), Site.SEMAPHORES
+            m, "semaphores", Semaphores(2 * len(engines) + 1 + config.has_mesh + has_nic), Site.SEMAPHORES
         )
         wiring.connect(m, registers.semaphores, semaphores.ports[-1])
         if messenger:
             wiring.connect(m, messenger.remote, semaphores.ports[-2])
+        if has_nic:
+            wiring.connect(m, nic.semaphores, semaphores.ports[-3])
+            m.d.comb += nic.oldest.eq(registers.queues[HubEngine.NETWORK].completed)
         halt, expired = Signal(), Signal()
         m.d.sync += [halt.eq(self.hub.halt), expired.eq(self.hub.expired), network.pages.eq(self.hub.pages)]
         for engine, unit in engines.items():
@@ -199,13 +187,25 @@ class Tile(wiring.Component):
             registers.progress.eq(any_of(unit.queue.progress for unit in engines.values()) | answers.valid),
         ]
         if config.sram_ecc:
-            self._monitor(m, registers, max(sram.depth, ACCUMULATOR_ROWS))
+            self._monitor(m, registers, max(sram.depth, ACCUMULATOR_ROWS, config.network_chips * has_nic))
         return m
 
     def _block(self, m: Module, name: str, component: wiring.Component, site: Site = Site.NOC) -> Expression:
-        guard = Guard(site, self._sweep, self._reports) if self._config.sram_ecc else None
-        m.submodules[name] = self._soft.over(component, guard)
+        m.submodules[name] = self._soft.over(component, self._guard(site))
         return component
+
+    def _guard(self, site: Site) -> Guard | None:
+        return Guard(site, self._sweep, self._reports) if self._config.sram_ecc else None
+
+    def _add_nic(self, m: Module) -> Nic:
+        """It applies the soft reset itself, as its counters outlast that."""
+        nic = Nic(self._config)
+        m.submodules.nic = Fragment.get(nic, self._guard(Site.NETWORK))
+        m.d.comb += nic.soft_reset.eq(self.hub.reset)
+        wiring.connect(m, wiring.flipped(self.nic_page), nic.page)
+        for port, pins in zip(nic.gmii, self.gmii, strict=True):
+            wiring.connect(m, port, wiring.flipped(pins))
+        return nic
 
     def _monitor(self, m: Module, registers: TileRegisters, rows: int) -> None:
         memory_port = Report(Site.MEMORY_PORT, uncorrectable=self.alarm)
