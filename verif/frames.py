@@ -57,7 +57,7 @@ def build_frame(key, packet, payload=b"", sequence=1, generation=1):
 
 
 def open_frame(key, frame):
-    """What a frame holds. Raises `InvalidTag` for a wrong tag, and asserts that all its other bytes are right."""
+    """What a frame holds. Raises `InvalidTag` for a wrong tag, and asserts that all else is right."""
     aad, iv = frame[SPI_AT:IV_AT], frame[IV_AT:TEXT_AT]
     text = AESGCM(key[:32]).decrypt(key[32:] + iv, frame[TEXT_AT:-4], aad)
     packet, payload = unpack(Packet, int.from_bytes(text[:HEADER_BYTES], "little")), text[HEADER_BYTES:-4]

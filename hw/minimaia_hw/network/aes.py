@@ -1,13 +1,15 @@
 """AES-256 (FIPS 197), forwards only, as counter mode needs. A block's first byte is in its low bits."""
 
+from functools import cache
+
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from ..parts.buffers import flow, output_register, ram
-from ..parts.logic import Expression, assign, fires, register, wire
-from ..parts.repeated import repeated
+from ..parts.guard import Guard
+from ..parts.logic import Expression, assign, fires, parity, register, wire
 from .ports import swap_bytes
 
 BLOCK = data.ArrayLayout(32, 4)
@@ -18,6 +20,7 @@ _PASSES = 4
 """The rounds that a stage does, and so the cycles from one block to the next."""
 
 
+@cache
 def _substitutions() -> list[int]:
     """The S-box: each byte's inverse in GF(2^8), then an affine map."""
     powers = [1]
@@ -58,15 +61,19 @@ class Rounds(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.keys = keys = ram(BLOCK, _PASSES, style="distributed")
+        m.submodules.keys = keys = ram(BLOCK.size + isinstance(platform, Guard), _PASSES, style="distributed")
         m.submodules.sbox = sbox = _sbox()
         store, fetch = keys.write_port(), keys.read_port(domain="comb")
         done, advance = Signal(range(_PASSES)), Signal()
         m.d.comb += [
-            *(store.en.eq(self.key.valid), store.addr.eq(self.key.p.round), store.data.eq(self.key.p.key)),
+            store.en.eq(self.key.valid),
+            store.addr.eq(self.key.p.round),
+            store.data.eq(Cat(self.key.p.key, parity(self.key.p.key))),
             fetch.addr.eq(done),
         ]
-        key = BLOCK(fetch.data)
+        key = BLOCK(fetch.data[: BLOCK.size])
+        if isinstance(platform, Guard):
+            platform.check(m, advance | (done != 0), parity(fetch.data))
 
         # The S-boxes' output registers hold the state.
         boxes = [sbox.read_port() for _ in range(16)]
@@ -109,8 +116,9 @@ class Aes(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         blocks: Expression = wiring.flipped(self.i)
-        for index, kind in enumerate(["aes_rounds"] * (_ROUNDS // _PASSES) + ["aes_final_rounds"]):
-            m.submodules[f"stage{index}"] = stage = repeated(kind, Rounds(final=kind != "aes_rounds"))
+        final = _ROUNDS // _PASSES
+        for index in range(final + 1):
+            m.submodules[f"stage{index}"] = stage = Rounds(final=index == final)
             m.d.comb += [
                 stage.key.valid.eq(self.key.valid & (self.key.p.round[2:] == index)),
                 stage.key.payload.eq(self.key.payload),

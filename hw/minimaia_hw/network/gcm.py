@@ -7,7 +7,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..parts.buffers import flow, output_register
-from ..parts.logic import Stage, fires, register, wire
+from ..parts.logic import Expression, Stage, fires, register, wire
 from .aes import BLOCK, Aes, KeySchedule
 from .ghash import Ghash, word_at
 from .ports import PORT_BITS, swap_bytes
@@ -148,8 +148,8 @@ class Cipher(wiring.Component):
 
     key: stream.Interface
     keyed: Signal
-    encrypt: wiring.PureInterface
-    decrypt: wiring.PureInterface
+    encrypt: Expression
+    decrypt: Expression
 
     def __init__(self) -> None:
         super().__init__(

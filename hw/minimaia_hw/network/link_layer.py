@@ -7,9 +7,10 @@ from amaranth.lib.wiring import In, Out
 from ..parts.logic import Expression, assign, copy
 from ..spec.config import Config
 from .deframing import Parser, Verifier
-from .forwarding import Crossbar, Inlet, Outlet
+from .forwarding import Crossbar
 from .framing import SEQUENCE_BITS, Framer
 from .gcm import Cipher
+from .port_sides import Inlet, Outlet
 from .ports import Gmii, LinkPort
 from .routes import Routes
 
@@ -65,6 +66,7 @@ class LinkLayer(wiring.Component):
             m.d.comb += [
                 *(inlet.rxd.eq(pins.rxd), inlet.rx_dv.eq(pins.rx_dv), inlet.rx_er.eq(pins.rx_er)),
                 *(pins.txd.eq(outlet.txd), pins.tx_en.eq(outlet.tx_en), pins.tx_er.eq(0)),
+                crossbar.congested[port].eq(outlet.congested),
                 outlet.started.eq(framer.started[port]),
                 outlet.own.valid.eq(sealed.valid & (sealed.p.port == port)),
                 *copy(outlet.own.p, sealed.p, "data last"),
@@ -86,8 +88,10 @@ class LinkLayer(wiring.Component):
             frames=sealed.valid & sealed.p.last,
             received=verifier.received,
             damaged=sum(inlet.damaged for inlet in inlets),
-            rejected=sum(block.rejected for block in (parser, verifier, *inlets)),
-            dropped=sum(block.dropped for block in (*inlets, *outlets)) + sum(crossbar.unrouted),
+            rejected=sum(inlet.rejected for inlet in inlets) + parser.rejected + verifier.rejected,
+            dropped=sum(
+                Cat(*(each.dropped for each in inlets), *(each.dropped for each in outlets), crossbar.dropped)
+            ),
             forwarded=sum(outlet.forwarded for outlet in outlets),
             port_bytes=Cat(outlet.counted for outlet in outlets),
         )

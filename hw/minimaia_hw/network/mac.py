@@ -127,7 +127,6 @@ class Receiver(wiring.Component):
                 m.d.sync += spoiled.eq(1)
             with m.Elif(~framed):
                 m.d.sync += [framed.eq(byte == _DELIMITER), self.size.eq(0), crc.eq(_CRC_START)]
-                m.d.sync += word.eq(0)
             with m.Else():
                 m.d.sync += [word.eq(Cat(word[8:], byte)), crc.eq(_next_crc(m, crc, byte))]
                 m.d.sync += self.size.eq(self.size + 1)

@@ -121,6 +121,7 @@ class World:
         first = True
         while True:
             yield
+            assert not self.bench.ports.alarm.bits(), "a parity check failed"
             if self.link.events.bits():
                 events = self.link.events.get()
                 self.port_bytes = [
