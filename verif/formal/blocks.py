@@ -5,6 +5,7 @@ from amaranth.lib import data
 from minimaia_hw.hub.host_port import HostPort
 from minimaia_hw.hub.memory_port import MemoryPort
 from minimaia_hw.hub.soft_reset import SoftReset
+from minimaia_hw.network.window import Window
 from minimaia_hw.noc.interface import NetworkInterface
 from minimaia_hw.noc.mesh_interface import MeshInterface
 from minimaia_hw.noc.router import Router
@@ -14,7 +15,7 @@ from minimaia_hw.sync.semaphores import Semaphores
 from verif.formal.kit.harness import Harness
 from verif.formal.kit.lanes import check_lanes
 from verif.formal.kit.prover import prove
-from verif.formal.properties import arbiters, buffers, bus, requests, router, semaphores
+from verif.formal.properties import arbiters, buffers, bus, requests, router, semaphores, window
 
 PROPERTIES = {
     Semaphores: semaphores.semaphores,
@@ -30,6 +31,8 @@ PROPERTIES = {
     HostPort: bus.host_port,
     SoftReset: bus.soft_reset,
 }
+SCALED_DOWN = {Window: window.window}
+"""Blocks whose RAMs are too large for the solver, and which are proved at smaller sizes."""
 
 
 def verify(group, blocks):
@@ -46,7 +49,7 @@ def verify(group, blocks):
         check_lanes(pairs)
     harnesses = {f"{group}/{name}": Harness(block) for name, block in subjects.items()}
     for harness in harnesses.values():
-        PROPERTIES[type(harness.block)](harness)
+        (PROPERTIES | SCALED_DOWN)[type(harness.block)](harness)
     prove(harnesses)
 
 

@@ -10,6 +10,7 @@ import pytest
 from minimaia_hw.hub.host_port import HostPort
 from minimaia_hw.hub.memory_port import MemoryPort
 from minimaia_hw.hub.soft_reset import SoftReset
+from minimaia_hw.network.window import Window
 from minimaia_hw.noc.flits import message_flit, request_flit
 from minimaia_hw.noc.interface import NetworkInterface
 from minimaia_hw.noc.mesh import HUB_TURNS, LONE_TILE_TURNS
@@ -99,6 +100,16 @@ FAULTS = {
         HostPort,
         (HostPort.elaborate, "axi.bvalid & axi.bready", "axi.bvalid"),
         "b_holds",
+    ),
+    "window_forgets_packets_beyond_a_hole": (
+        lambda: Window(2, 4, 4),
+        (Window.elaborate, " | is_inside & bitmap.bit_select(offset[:offset_bits], 1)", ""),
+        "delivers_at_most_once",
+    ),
+    "window_signals_across_a_hole": (
+        lambda: Window(2, 4, 4),
+        (Window.elaborate, "m.If(bitmap[0])", "m.If(bitmap.any())"),
+        "signals_after_all_before|signals_once_and_as_asked",
     ),
 }
 QUICK = ("skid_forgets_its_spare", "arbiter_starves")
