@@ -81,7 +81,7 @@ $(BIN)/pip:
 # Most of what pip would compile to bytecode is never imported, and the first demo waits for it.
 .venv/.core: PIP_OPTIONS := --no-compile
 .venv/.fpga: EXTRAS := [fpga]
-.venv/.test: EXTRAS := [test,models,fpga,formal,torch,triton,experiments]
+.venv/.test: EXTRAS := [test,models,fpga,formal,torch,triton,experiments,mpi]
 .venv/.core .venv/.fpga .venv/.test: pyproject.toml | $(BIN)/pip
 	@echo "Installing minimaia$(EXTRAS) into .venv" >&2
 	@$(BIN)/python -m pip install --disable-pip-version-check $(PIP_OPTIONS) --editable ".$(EXTRAS)" > .venv/pip.log 2>&1 \

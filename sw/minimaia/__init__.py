@@ -19,6 +19,7 @@ from minimaia_hw.spec.errors import (
 from . import collectives, ops, vector
 from .base.files import FileError
 from .device import Device
+from .pod import Pod
 from .program import Program
 from .runtime import Tensor
 
@@ -31,6 +32,7 @@ __all__ = [
     "Error",
     "FileError",
     "OutOfMemoryError",
+    "Pod",
     "Program",
     "RaceError",
     "ShapeError",

@@ -19,6 +19,7 @@ SEMAPHORES = 64
 MOST_MEMORY_MIB = 4096
 MESH_SIDE = 4
 """The most tiles in a row or a column."""
+NETWORK_CHIPS = 64, 256, 1024, 2048
 HUB_LANES = 2
 """Of the vector unit that adds what a chip's ports receive."""
 
@@ -33,7 +34,7 @@ _CHOICES: dict[str, Sequence[int]] = {
     "l2_kib": range(64, 2049),
     "dma_in_flight": (16, 32, 64, 128, 256, 512, 1024),
     "network_ports": range(MOST_PORTS + 1),
-    "network_chips": (64, 256, 1024, 2048),
+    "network_chips": NETWORK_CHIPS,
     "memory_bytes_per_cycle": range(1, 129),
     "memory_latency": range(1, 10_001),
     "memory_mib": range(1, MOST_MEMORY_MIB + 1),

@@ -20,6 +20,9 @@ CommandId = tuple[int, AnyEngine, int]
 class Race(RaceError):  # noqa: N818
     """`second` touches the byte at `address` in `space` with no order after `first`, if there is one."""
 
+    chip = 0
+    """Of a pod."""
+
     def __init__(
         self, first: CommandId | None, second: CommandId, space: str, address: int, what: str
     ) -> None:

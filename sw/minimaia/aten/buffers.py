@@ -9,7 +9,7 @@ from minimaia_hw.spec.errors import DeviceError
 from minimaia_hw.spec.formats import BF16, F16, F32, I32, Format
 
 from ..graph import values
-from ..runtime import Runtime, Tensor, empty
+from ..runtime import Runtime, Tensor, by_rows, empty
 
 FLOATS = {torch.float32: F32, torch.bfloat16: BF16, torch.float16: F16}
 INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
@@ -74,8 +74,8 @@ def lost() -> DeviceError:
     return DeviceError("this tensor was never computed: an error or Ctrl-C cut its operator short")
 
 
-def upload(runtime: Runtime, data: torch.Tensor, format: Format) -> Tensor:
-    tensor = empty(runtime, tuple(data.shape), format)
+def upload(runtime: Runtime, data: torch.Tensor, format: Format, *, is_weights: bool = False) -> Tensor:
+    tensor = (by_rows if is_weights else empty)(runtime, tuple(data.shape), format)
     if format is I32:
         # Every integer that a step reads has been checked. Others may lie beside them in the storage.
         array = np.clip(data.numpy().astype(np.int64), -(2**31), 2**31 - 1)

@@ -22,6 +22,7 @@ from ..graph.overlapping import overlapped
 from ..graph.steps import Gather, Step
 from ..graph.values import Value
 from ..kernels.product.parts import check_precision
+from ..pod import Pod
 from ..runtime import Runtime
 from .buffers import Buffer, lost
 from .layers import current_layer
@@ -43,7 +44,7 @@ class Session:
 
     def __init__(
         self,
-        device: Device | None = None,
+        device: Device | Pod | None = None,
         weights: Weights = None,
         strict: bool = False,
         precision: str = "default",
@@ -66,7 +67,7 @@ class Session:
         self._warned: set[str] = set()
 
     @property
-    def device(self) -> Device:
+    def device(self) -> Device | Pod:
         return _default_device() if self.chosen_device is None else self.chosen_device
 
     @property
@@ -151,7 +152,9 @@ class Session:
         if not (steps := fuse(steps)):
             return
         runtime = self.device.runtime
-        steps = overlapped(with_feed_forwards(steps, machine := runtime.machine()), machine)[::-1]
+        if runtime.chips == 1:  # A pod cuts each product by itself.
+            steps = overlapped(with_feed_forwards(steps, machine := runtime.machine()), machine)
+        steps.reverse()
         last_writers = {id(out.buffer): id(step) for step in steps[::-1] for out in step.outs}
         # An upload may have to wait for the device, so none comes between two steps.
         for step in reversed(steps):

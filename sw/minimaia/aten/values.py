@@ -52,12 +52,16 @@ class Value(values.Value):
         self, runtime: Runtime, format: Format | None, row_axes: int = 1, *, rounded: bool = True
     ) -> Tensor:
         """The host converts a parameter once. One that has been trained on the device is converted there."""
-        buffer = self.buffer
+        buffer, is_matrix = self.buffer, row_axes == 1 and prod(self.shape[:-2]) == 1
+        if format is None and runtime.chips > 1 and is_matrix and not rounded and self.is_whole:
+            format = buffer.format  # So that a table is cut by rows too.
         if format is None or not buffer.is_parameter or buffer.host is None or buffer.awaited:
             return super().as_weights(runtime, format and format.dense, row_axes, rounded=rounded)
         key = (self.expand(self.shape).strides, self.shape, self.offset, row_axes, format)
         kept = buffer.weights.get(key)
         if kept is None or kept.runtime is not runtime:
             shape = (*self.shape[:-row_axes], prod(self.shape[-row_axes:]))
-            kept = buffer.weights[key] = upload(runtime, self.on_host().reshape(shape), format)
+            kept = buffer.weights[key] = upload(
+                runtime, self.on_host().reshape(shape), format, is_weights=is_matrix
+            )
         return kept

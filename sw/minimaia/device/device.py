@@ -1,32 +1,25 @@
 """The device, as users hold it."""
 
 import os
-from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Self
-
-from numpy.typing import ArrayLike
 
 from minimaia_hw.spec.backend import Backend
 from minimaia_hw.spec.config import Config
 from minimaia_hw.spec.errors import DeviceError, ShapeError
 
-from ..base.view import parse_format, parse_shape, parse_sparse, parse_writable
 from ..driver.backends import open_backend
-from ..driver.convert import byte_array, real_array
 from ..driver.counters import Counters, read_counters
 from ..driver.driver import Driver
 from ..driver.health import Health, read_node
-from ..driver.packing import mx_bytes, mx_shape
-from ..driver.torch_arrays import is_torch_tensor, torch_shape
 from ..program import Program
 from ..program.listing import list_unfinished
-from ..runtime import Launch, Runtime, Tensor, empty
-from . import checkpoint
+from ..runtime import Launch, Runtime
 from .config_file import resolve_config
 from .profiler import Profile, profiling
 from .self_test import self_test
+from .tensors import TensorMaker
 
 lent_device: ContextVar["Device | None"] = ContextVar("lent_device", default=None)
 """While an experiment runs a script, whoever asks for the RTL shares this device, and cannot close it."""
@@ -45,7 +38,7 @@ class Job:
             raise DeviceError("this program never finished: it was lost in a fault or a reset")
 
 
-class Device:
+class Device(TensorMaker):
     """One accelerator and its memory. Use it from one thread at a time.
 
     `config` is a preset's name, the path of a TOML file or a `Config`. `backend` is "rtl", the simulated
@@ -63,7 +56,6 @@ class Device:
         port: str | os.PathLike[str] | None = None,
         baud: int | None = None,
     ) -> None:
-        self.runtime: Runtime
         self.config: Config
         if backend == "rtl" and (lent := lent_device.get()):
             self.runtime, self.config, self._borrowed = lent.runtime, lent.config, True
@@ -75,43 +67,6 @@ class Device:
         except BaseException:
             opened.close()
             raise
-
-    def tensor(self, data: ArrayLike, format: str = "f32", sparsity: str | None = None) -> Tensor:
-        """Copy any real array or PyTorch tensor to device memory, rounded to `format`.
-
-        A `sparsity` of "8:16" or "4:16" stores "bf16" or "mx9" compressed. Each group of 16 along the last
-        axis may then have only so many elements that are not zero.
-        """
-        stored = parse_sparse(format, sparsity)
-        shape = torch_shape(data) if is_torch_tensor(data) else (data := real_array(data)).shape
-        # First, because converting data that does not fit may exhaust the host's memory too.
-        tensor = empty(self.runtime, shape, stored)
-        self.runtime.upload_array(tensor.storage, lambda: real_array(data), stored)
-        return tensor
-
-    def mx_tensor(self, elements: ArrayLike, scales: ArrayLike, format: str) -> Tensor:
-        """Make an OCP MX tensor of shape [..., 32 * blocks] from a checkpoint's own bytes, with no rounding.
-
-        `elements` is uint8 [..., blocks, bytes]: a code a byte, or for FP4 two, the low half first.
-        `scales` is uint8 [..., blocks], of E8M0.
-        """
-        parts = byte_array(elements, "the elements"), byte_array(scales, "the scales")
-        stored = parse_format(format)
-        tensor = empty(self.runtime, mx_shape(*parts, stored), stored)
-        self.runtime.upload(tensor.storage, mx_bytes(*parts, stored))
-        return tensor
-
-    def empty(self, shape: int | Sequence[int], format: str = "f32") -> Tensor:
-        """Allocate a tensor with undefined contents."""
-        return empty(self.runtime, parse_shape(shape), parse_writable(format))
-
-    def save(self, path: str | os.PathLike[str], tensors: Mapping[str, Tensor]) -> None:
-        """Wait for queued work, and write the tensors in their stored formats as safetensors, atomically."""
-        checkpoint.save(self.runtime, path, tensors)
-
-    def load(self, path: str | os.PathLike[str]) -> dict[str, Tensor]:
-        """Copy every tensor of a checkpoint, any safetensors file or an `index.json` to device memory."""
-        return checkpoint.load(self.runtime, path)
 
     def counters(self) -> Counters:
         """Wait for queued work, and read the hardware's counters."""

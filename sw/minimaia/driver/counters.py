@@ -1,9 +1,10 @@
 """The hardware's counters."""
 
 import os
-from dataclasses import InitVar, dataclass, field
+from dataclasses import InitVar, dataclass, field, fields
 from functools import partial
-from typing import ClassVar
+from operator import sub
+from typing import Any, ClassVar, Self
 
 from minimaia_hw.spec.backend import Backend, CountsDram
 from minimaia_hw.spec.config import Config
@@ -49,19 +50,13 @@ class Counters:
             raise DeviceError("there is no estimate of energy: this hardware has no counters of activity")
         return joules(self.activity, read_table(table))
 
-    def __sub__(self, other: "Counters") -> "Counters":
+    def __sub__(self, other: Self) -> Self:
         after, before, events = self.activity, other.activity, None
         if after is not None and before is not None:
             events = {key: after.get(key, 0) - before.get(key, 0) for key in {**after, **before}}
-        return type(self)(
-            None if self.cycles is None or other.cycles is None else self.cycles - other.cycles,
-            self.macs - other.macs,
-            self.bytes_read - other.bytes_read,
-            self.bytes_written - other.bytes_written,
-            self.commands - other.commands,
-            self.noc_bytes - other.noc_bytes,
-            events=events,
-        )
+        pairs = {x.name: (getattr(self, x.name), getattr(other, x.name)) for x in fields(self)}
+        counts: dict[str, Any] = {name: None if None in pair else sub(*pair) for name, pair in pairs.items()}
+        return type(self)(**counts, events=events)
 
 
 class EstimatedCounters(Counters):

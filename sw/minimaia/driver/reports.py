@@ -1,12 +1,12 @@
 """Errors that say which command went wrong, and why."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from minimaia_hw.spec import registers
 from minimaia_hw.spec.commands import AnyEngine, Signal, WaitMode, decode, members
 from minimaia_hw.spec.config import Config
-from minimaia_hw.spec.errors import DeadlockError, DeviceError, RaceError
+from minimaia_hw.spec.errors import RaceError
 from minimaia_hw.spec.registers import FAULTS, Fault
 from minimaia_sim.golden import Race
 
@@ -19,6 +19,8 @@ class Names:
     """What the user calls things while an explicit program runs."""
 
     config: Config
+    chip: str = ""
+    """What its nodes' names start with, in a pod."""
     semaphores: dict[tuple[int, int], str] = field(default_factory=dict)
     """By node and number."""
     first_commands: dict[Queue, int] = field(default_factory=dict)
@@ -31,7 +33,7 @@ class Names:
         return f"{self.queue(queue.tile, queue.engine)}, command {number}{source}"
 
     def queue(self, node: int, engine: AnyEngine) -> str:
-        return f"{self.config.node_name(node)} {engine.name.lower()}"
+        return f"{self.chip}{self.config.node_name(node)} {engine.name.lower()}"
 
     def signalled(self, node: int, signal: Signal) -> str:
         """The semaphores that a command of `node` adds to."""
@@ -52,8 +54,8 @@ class Names:
         return f"semaphore {number}" if name is None else f'"{name}"'
 
 
-def deadlock(queues: list[Queue], names: Names) -> DeadlockError:
-    lines = ["no engine can proceed."]
+def waiters(queues: list[Queue], names: Names) -> Iterator[str]:
+    """A line for each queue of a stalled chip that has work left."""
     for queue in queues:
         if queue.completed == queue.issued:
             continue
@@ -65,17 +67,15 @@ def deadlock(queues: list[Queue], names: Names) -> DeadlockError:
                 unmet.append(f"{wait.amount} of {name}, which holds {held}")
             elif wait.mode == WaitMode.REACH and (held - wait.amount) & 0x8000:
                 unmet.append(f"{name} to reach {wait.amount}, which holds {held}")
-        lines.append(f"  {names.command(queue, queue.completed)} waits for {', and '.join(unmet)}")
-    return DeadlockError("\n".join(lines))
+        yield f"{names.command(queue, queue.completed)} waits for {', and '.join(unmet)}"
 
 
-def fault(queues: list[Queue], names: Names) -> DeviceError:
-    lines = ["the device faulted.", *(f"  {line}" for line in failures(queues[0].backend, names.config))]
+def faults(queues: list[Queue], names: Names) -> Iterator[str]:
+    yield from (names.chip + line for line in failures(queues[0].backend, names.config))
     for queue in queues:
         if cause := queue.read(registers.Queue.FAULT_CAUSE):
             number = queue.unwrap(queue.read(registers.Queue.FAULT_COMMAND))
-            lines.append(f"  {names.command(queue, number)}: {_explain(queue, number, cause, names)}")
-    return DeviceError("\n".join(lines))
+            yield f"{names.command(queue, number)}: {_explain(queue, number, cause, names)}"
 
 
 def _explain(queue: Queue, number: int, cause: int, names: Names) -> str:

@@ -53,7 +53,8 @@ def linear(
     x, w, macs = _factors("linear", precision, result, x, w)
     if verify and result.view.size:
         finish = epilogue(None if bias is None else bias.view, activation, stored)
-        VerifiedProduct(result, x, w, bias, finish).compute(macs)
+        for own in result.runtime.on_each_chip(result, x, w, bias):
+            VerifiedProduct(own[0], own[1], own[2], own[3], finish).compute(macs)
         return result
     return _layer("linear", result, x, w, bias, activation, macs)
 
@@ -80,7 +81,7 @@ def mlp(
     # The second layer would round f32 to BF16.
     runtime, between, count = x.runtime, BF16 if between is F32 else between, prod(x.shape[:-1])
     result = empty(runtime, (*x.shape[:-1], w2.shape[0]), stored)
-    if panel := choose_panel(runtime.machine(), count, x.view, w1.view, between):
+    if runtime.chips == 1 and (panel := choose_panel(runtime.machine(), count, x.view, w1.view, between)):
         first = w1, kernel_for(_activation(activation), [F32]), ()
         second = w2, epilogue(None, None, stored), ()
         run_kernel(

@@ -98,7 +98,8 @@ class Program:
     def disassemble(self) -> str:
         """Every queue's commands, numbered as errors number them, and then the vector programs."""
         names = Names(
-            self.runtime.config, {place: name for place, (name, _) in self.compile().semaphores.items()}
+            self.runtime.config,
+            semaphores={place: name for place, (name, _) in self.compile().semaphores.items()},
         )
         lines: list[str] = []
         for node in self.nodes:

@@ -1,17 +1,19 @@
 """Tensors, and the runtime that compiles kernels for them and queues the result. Internal."""
 
-from .runtime import Launch, Runtime
-from .tensor import Tensor, copied, decoded, empty, rounded, run_kernel, temporary, viewed
+from .runtime import Launch, Runtime, synchronize
+from .tensor import Tensor, by_rows, copied, decoded, empty, rounded, run_kernel, temporary, viewed
 
 __all__ = [
     "Launch",
     "Runtime",
     "Tensor",
+    "by_rows",
     "copied",
     "decoded",
     "empty",
     "rounded",
     "run_kernel",
+    "synchronize",
     "temporary",
     "viewed",
 ]

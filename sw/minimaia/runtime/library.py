@@ -19,10 +19,21 @@ class _Compiled(NamedTuple):
     nbytes: int
 
 
+class Shelf(OrderedDict[Hashable, _Compiled]):
+    """The programs that were used last. The chips of a pod share one."""
+
+    nbytes = 0
+
+    def add(self, key: Hashable, compiled: _Compiled) -> None:
+        if self.setdefault(key, compiled) is compiled:
+            self.nbytes += compiled.nbytes
+        while self.nbytes > KEPT_BYTES:
+            self.nbytes -= self.popitem(last=False)[1].nbytes
+
+
 class Library:
     def __init__(self) -> None:
-        self._programs: OrderedDict[Hashable, _Compiled] = OrderedDict()
-        self._nbytes = 0
+        self.shelf = Shelf()
         self.restart()
 
     def restart(self) -> None:
@@ -31,7 +42,7 @@ class Library:
         self._first_handovers: dict[Hashable, Handover] = {}
 
     def __contains__(self, key: Hashable) -> bool:
-        return key in self._programs
+        return key in self.shelf
 
     def blocks(
         self, machine: Machine, kernel: Callable[..., TileProgram], arguments: tuple[Any, ...], follows: bool
@@ -51,8 +62,8 @@ class Library:
 
     def keyed(self, key: Hashable, name: str, start: Callable[[], Compilation]) -> Iterator[Block]:
         """The blocks of a program, which is not kept if its `key` is `None`."""
-        if compiled := self._programs.get(key):
-            self._programs.move_to_end(key)
+        if compiled := self.shelf.get(key):
+            self.shelf.move_to_end(key)
             yield from compiled.blocks
             self._handover = compiled.handover
             return
@@ -65,7 +76,4 @@ class Library:
                 blocks.clear()
         self._handover = compilation.after
         if nbytes <= KEPT_BYTES and key is not None:
-            self._programs[key] = _Compiled(blocks, self._handover, nbytes)
-            self._nbytes += nbytes
-            while self._nbytes > KEPT_BYTES:
-                self._nbytes -= self._programs.popitem(last=False)[1].nbytes
+            self.shelf.add(key, _Compiled(blocks, self._handover, nbytes))

@@ -1,8 +1,8 @@
 """Shares one device between the host's own accesses, scheduled ops and explicit programs. Internal."""
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -57,17 +57,25 @@ class Launch:
 
 
 class Runtime:
+    chips = 1
+    """A pod's runtime has several."""
+
     def __init__(self, driver: Driver) -> None:
         self.driver, self.config = driver, driver.config
         self.retired: dict[int, str] = {}
         """The tiles that are out of service, and why."""
-        self._linker, self._library = Linker(driver, self.tiles()), Library()
+        self.linker, self.library = Linker(driver, self.tiles()), Library()
         self.l2 = Memory(self.config.l2_bytes)
         """Holds values between the steps of a graph. Its start is left to each program's multicasts."""
         self._code: OrderedDict[Kernel, Storage] = OrderedDict()
         self._launch: Launch | None = None
-        self._checked_races = False
+        self._checked_races, self._names = False, driver.names
+        """As they were before the launch."""
         self._scheduler_valid = True
+        self.peers = [self]
+        """The runtimes of all the host's chips."""
+        self.restorations = 0
+        """How often something else has used the semaphores and SRAM since the scheduler's last work."""
         self.on_read: Callable[[Any], None] | None = None
         """Gets each array that a tensor gives to the host."""
         self.recomputed_blocks = 0
@@ -92,20 +100,29 @@ class Runtime:
         self.retired[tile] = reason
         self._scheduler_valid = False
         if len(self.retired) < self.config.tiles:
-            self._linker = Linker(self.driver, self.tiles())
+            self.linker = Linker(self.driver, self.tiles())
 
     def allocate(self, size: int) -> Storage:
         self.driver.check()
         return self.driver.memory.allocate(size)
 
+    def allocate_rows(self, view: View) -> Storage:
+        """For a dense matrix of weights. A pod gives each chip some of its rows."""
+        return self.allocate(view.nbytes)
+
     def allocate_in_l2(self, size: int) -> Storage | None:
         """`None` if there is no room."""
         storage = self.l2.try_to_allocate(size, high=True) if self.config.has_mesh else None
-        return storage if storage and storage.address >= self.config.l2_bytes // RING_SHARE else None
+        multicasts = self.config.l2_bytes // RING_SHARE * self.config.is_cluster
+        return storage if storage and storage.address >= multicasts else None
+
+    def on_each_chip(self, results: Any, *operands: Any) -> Sequence[tuple[Any, ...]]:
+        """These arguments as each chip holds them, for work that every chip does whole."""
+        return [(results, *operands)]
 
     def machine(self) -> Machine:
         # In whole shares, so that a program serves again when the tensors in L2 differ a little.
-        free = self.l2.in_use()[1].start if self.config.has_mesh else 0
+        free = self.l2.in_use()[1].start if self.config.is_cluster else 0
         share = self.config.l2_bytes // RING_SHARE or 1
         return Machine(self.config, tuple(self.tiles()), free // share * share)
 
@@ -113,7 +130,7 @@ class Runtime:
         """Give a new allocation its contents."""
         # A running program keeps its memory alive, so only scheduled work can still be using this.
         if self._launch is None and (
-            not self._scheduler_valid or self._linker.uses(storage.address, len(data))
+            not self._scheduler_valid or self.linker.uses(storage.address, len(data))
         ):
             self.driver.drain()
         if data:
@@ -134,10 +151,7 @@ class Runtime:
         return self.driver.backend.read_memory(low, high - low) if low < high else b""
 
     def synchronize(self) -> None:
-        self.driver.drain()
-        if self._launch is not None:
-            self._launch.finished = True
-            self._end_launch()
+        synchronize([self])
 
     def run(
         self,
@@ -153,11 +167,23 @@ class Runtime:
         `results` is a tensor or a tuple of them. The rest are hashable, and may be tuples that hold tensors.
         Give the useful `macs` if the commands do more. With `follows`, it is compiled for the program before.
         """
+        deque(self.start(name, kernel, results, *operands, macs=macs, follows=follows), maxlen=0)
+
+    def start(
+        self,
+        name: str,
+        kernel: Callable[..., TileProgram],
+        results: Any,
+        *operands: Any,
+        macs: int | None = None,
+        follows: bool = False,
+    ) -> Iterator[None]:
+        """`run`, which queues a block at each step."""
         self.driver.check()
         machine, binding = self.machine(), Binding(results, operands)
-        blocks = self._library.blocks(machine, kernel, binding.arguments, follows)
+        blocks = self.library.blocks(machine, kernel, binding.arguments, follows)
         operation = Operation(f"{name} at {caller()}", binding.read, binding.written, active_call.get(), macs)
-        self._submit(operation, blocks, binding.addresses, binding.storages)
+        return self._submit(operation, blocks, binding.addresses, binding.storages)
 
     def run_program(
         self,
@@ -175,12 +201,38 @@ class Runtime:
         self.driver.check()
         storages, results = list(tensors.values()), [tensors[space] for space in written]
         compilation = Compilation(self.machine(), program or TileProgram(()))
-        blocks = self._library.keyed(key, name, lambda: compilation)
+        blocks = self.library.keyed(key, name, lambda: compilation)
         addresses = {space: storage.address for space, storage in tensors.items()}
-        self._submit(Operation(source, storages, results, active_call.get()), blocks, addresses, storages)
+        operation = Operation(source, storages, results, active_call.get())
+        deque(self._submit(operation, blocks, addresses, storages), maxlen=0)
 
     def has_compiled(self, key: Hashable) -> bool:
-        return key in self._library
+        return key in self.library
+
+    @contextmanager
+    def scheduling(self, operation: Operation, storages: Iterable[Storage]) -> Iterator[None]:
+        """The block gives the linker the commands of `operation`, which use `storages`."""
+        # An op that writes part of a lost tensor would make the rest readable again.
+        for storage in storages:
+            storage.check()
+        if not self._scheduler_valid:
+            self.synchronize()
+            self.linker.restore_semaphores()
+            self.restorations += 1
+        # If this is cut short, the linker's records may be half written: the next op then drains first.
+        self._scheduler_valid = False
+        if self.driver.idle:
+            self.linker.restart()
+            self.library.restart()
+        if self.driver.observer:
+            self.driver.observer.operation(operation)
+        try:
+            yield
+        finally:
+            self.driver.host.progress.close()
+        for storage in operation.outputs:
+            self._expect(storage)
+        self._scheduler_valid = True
 
     def _submit(
         self,
@@ -188,20 +240,7 @@ class Runtime:
         blocks: Iterator[Block],
         addresses: Mapping[Space, int],
         storages: Iterable[Storage],
-    ) -> None:
-        # An op that writes part of a lost tensor would make the rest readable again.
-        for storage in storages:
-            storage.check()
-        if not self._scheduler_valid:
-            self.synchronize()
-            self._linker.restore_semaphores()
-        # If this is cut short, the linker's records may be half written: the next op then drains first.
-        self._scheduler_valid = False
-        if self.driver.idle:
-            self._linker.restart()
-            self._library.restart()
-        if self.driver.observer:
-            self.driver.observer.operation(operation)
+    ) -> Iterator[None]:
         borrowed: dict[Space, Storage] = {}
 
         def address(space: Space) -> int:
@@ -211,14 +250,10 @@ class Runtime:
                 )
             return borrowed[space].address if space in borrowed else addresses.get(space, 0)
 
-        try:
+        with self.scheduling(operation, storages):
             for block in blocks:
-                self._linker.submit(block, [address(space) for space in block.spaces], operation.name)
-        finally:
-            self.driver.progress.close()
-        for storage in operation.outputs:
-            self._expect(storage)
-        self._scheduler_valid = True
+                self.linker.submit(block, [address(space) for space in block.spaces], operation.name)
+                yield
 
     def keep(self, storage: Storage) -> None:
         """Tell a profile that the user gets `storage`, so it is no temporary of the call that wrote it."""
@@ -237,7 +272,8 @@ class Runtime:
                 self._checked_races = driver.backend.check_races
                 driver.backend.check_races = check_races
                 driver.backend.forget_sram()
-            driver.names = Names(self.config, first_commands={queue: queue.issued for queue in driver.queues})
+            self._names, first = driver.names, {queue: queue.issued for queue in driver.queues}
+            driver.names = Names(self.config, driver.names.chip, first_commands=first)
             for place, (name, initial) in launch.semaphores.items():
                 driver.names.semaphores[place] = name
                 driver.set_semaphore(*place, initial)
@@ -249,7 +285,7 @@ class Runtime:
                     driver.queues[index].append(entry)
             for storage in launch.writes:
                 self._expect(storage)
-            driver.push()
+            driver.host.push()
 
     def code(self, kernel: Kernel) -> Storage:
         """The instructions of `kernel` in device memory."""
@@ -258,7 +294,7 @@ class Runtime:
                 self._code.popitem(last=False)
             # At the top of memory, away from the tensors that come and go, writing it rarely has to wait.
             storage = self.driver.memory.allocate(len(kernel.code), high=True)
-            if self._linker.uses(storage.address, storage.size):
+            if self.linker.uses(storage.address, storage.size):
                 self.driver.drain()
             self.driver.backend.write_memory(storage.address, kernel.code)
             self._code[kernel] = storage
@@ -266,14 +302,17 @@ class Runtime:
         return self._code[kernel]
 
     def reset(self, fenced: Iterable[int] | None = None) -> None:
-        if not self.driver.interrupted:
+        """In a pod it resets every chip, as they share a key and the numbers of their packets."""
+        if not self.driver.host.interrupted:
             with suppress(DeadlockError, DeviceError, RaceError):
-                self.synchronize()
-        self._scheduler_valid = False
+                synchronize(self.peers)
+        for runtime in self.peers:
+            runtime._scheduler_valid = False
         self.driver.reset(fenced)
-        self._linker.restart()
-        if self._launch is not None:
-            self._end_launch()
+        for runtime in self.peers:
+            runtime.linker.restart()
+            if runtime._launch is not None:
+                runtime._end_launch()
 
     def _expect(self, storage: Storage) -> None:
         for queue in self.driver.queues:
@@ -283,5 +322,14 @@ class Runtime:
     def _end_launch(self) -> None:
         if isinstance(self.driver.backend, RaceChecker):
             self.driver.backend.check_races = self._checked_races
-        self.driver.names = Names(self.config)
+        self.driver.names = self._names
         self._launch = None
+
+
+def synchronize(runtimes: Sequence[Runtime]) -> None:
+    """Wait for all the work of some chips of one host."""
+    runtimes[0].driver.host.drain([runtime.driver for runtime in runtimes])
+    for runtime in runtimes:
+        if runtime._launch is not None:
+            runtime._launch.finished = True
+            runtime._end_launch()

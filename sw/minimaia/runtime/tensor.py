@@ -84,6 +84,13 @@ def empty(runtime: Runtime, shape: Shape, format: Format) -> Tensor:
     return Tensor(runtime, storage, view.at(storage.address))
 
 
+def by_rows(runtime: Runtime, shape: Shape, format: Format) -> Tensor:
+    """For weights. On a pod, each chip holds only some of its rows."""
+    view = View.dense(0, shape, format)
+    storage = runtime.allocate_rows(view)
+    return Tensor(runtime, storage, view.at(storage.address))
+
+
 def temporary(runtime: Runtime, shape: Shape, format: Format) -> Tensor:
     """A tensor that only kernels will read. It is in L2 if there is room."""
     view = View.dense(0, shape, format, L2)

@@ -14,6 +14,7 @@ from functools import lru_cache
 
 from minimaia_hw.spec.bitfields import pack
 from minimaia_hw.spec.commands import Engine, Signal, WaitMode
+from minimaia_hw.spec.config import Config
 
 from ..base.spaces import MemoryKind
 from ..driver.driver import Driver
@@ -25,6 +26,16 @@ from .hazards import Hazards, Marks, latest
 _TRANSFERS = (Engine.DMA_IN, Engine.DMA_OUT)
 _RECORD = (Hazards.read, Hazards.write, Hazards.overwrite)
 """By `Access`."""
+_POD_EPOCH = 8192
+"""Commands. While the host waits for one chip of a pod, it queues nothing for the others."""
+
+Span = tuple[MemoryKind, int, int]
+"""A range of device memory or of L2."""
+
+
+def first_free_semaphore(config: Config) -> int:
+    """Of a mesh's node. The linker uses those below it."""
+    return len(Engine) + len(_TRANSFERS) * config.nodes
 
 
 class Linker:
@@ -43,6 +54,7 @@ class Linker:
         ]
         self._signals = [_signal(number, 1, 0) for number in self._semaphores]
         self._source = ""
+        self._epoch = _POD_EPOCH if config.network_ports else block_size(config)
         self.restart()
 
     def restart(self) -> None:
@@ -72,9 +84,7 @@ class Linker:
 
     def submit(self, block: Block, addresses: Sequence[int], source: str) -> None:
         """Queue `block`, with its spaces at `addresses`. Errors will name `source`."""
-        self._record_exits()
-        if self._in_epoch >= block_size(self._driver.config):
-            self._next_epoch()
+        self._catch_up()
         instructions, entries, exits = block.unpack()
         earlier: defaultdict[int, Marks] = defaultdict(dict)
         serial = set()
@@ -98,6 +108,40 @@ class Linker:
             counts.append(self._append(queue, commands, needs, overlap and place not in serial))
         self._unrecorded = [(block, addresses, exits, [place[0] for place in instructions], counts)]
 
+    def append(
+        self,
+        queue: int,
+        commands: Sequence[int],
+        source: str,
+        *,
+        reads: Sequence[Span] = (),
+        writes: Sequence[Span] = (),
+        follows: Sequence[Span] = (),
+        waits: Sequence[int] = (),
+    ) -> None:
+        """Queue one instruction of the hub. It also `follows` every use of some ranges, and takes `waits`."""
+        self._catch_up()
+        self._source, hub, known = source, self._driver.config.tiles, self._known[queue]
+        needs: Marks = {}
+        for memory, low, high in (*reads, *follows):
+            latest(needs, self._hazards_of(memory, hub).writers(low, high))
+        overlap = needs.get(queue, 0) <= known.get(queue, 0)
+        for memory, low, high in (*writes, *follows):
+            hazards = self._hazards_of(memory, hub)
+            latest(needs, hazards.writers(low, high) + hazards.readers(low, high))
+        # A queue keeps its own accesses in order, but not those that it allows another chip.
+        if follows and (own := needs.get(queue, 0)) > known.get(queue, 0):
+            known[queue], waits = own, [*waits, self._reach(queue, own)]
+        count = self._append(queue, commands, needs, overlap, waits)
+        for spans, record in ((reads, Hazards.read), (writes, Hazards.write)):
+            for memory, low, high in spans:
+                record(self._hazards_of(memory, hub), low, high, queue, count)
+
+    def _catch_up(self) -> None:
+        self._record_exits()
+        if self._in_epoch >= self._epoch:
+            self._next_epoch()
+
     def _record_exits(self) -> None:
         """Note the last block's footprints. This waits until now, since an idle device needs none."""
         for block, addresses, exits, queues, counts in self._unrecorded:
@@ -115,9 +159,12 @@ class Linker:
             else node
         ]
 
-    def _append(self, index: int, commands: Sequence[int], needs: Marks, overlap: bool) -> int:
+    def _append(
+        self, index: int, commands: Sequence[int], needs: Marks, overlap: bool, also: Sequence[int] = ()
+    ) -> int:
         """Queue commands that follow `needs`. Returns the queue's count once they are complete."""
         queue, waits = self._driver.queues[index], self._waits(index, needs) if needs else []
+        waits += also
         before, signals = queue.issued, [self._signals[index]]
         while len(waits) > 2:
             queue.append(Entry(seal(SYNC, (waits.pop(), waits.pop()), signals, True), self._source))
@@ -150,10 +197,13 @@ class Linker:
         for node, marks in relayed.items():
             relay = queue_index(node, Engine.DMA_IN)
             direct[relay] = known[relay] = self._append(relay, [SYNC], marks, True)
-        return [wait_bits(WaitMode.REACH, self._semaphores[q], n & COUNT_MASK) for q, n in direct.items()]
+        return [self._reach(queue, count) for queue, count in direct.items()]
+
+    def _reach(self, queue: int, count: int) -> int:
+        return wait_bits(WaitMode.REACH, self._semaphores[queue], count & COUNT_MASK)
 
     def _next_epoch(self) -> None:
-        self._driver.run_until(self._epoch_start)
+        self._driver.host.run_until({self._driver: self._epoch_start})
         for hazards in self._hazards.values():
             hazards.prune(self._epoch_start)
         self._epoch_start = [queue.issued for queue in self._driver.queues]

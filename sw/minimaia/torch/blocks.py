@@ -15,13 +15,14 @@ from ..aten.weights import Weights
 from ..device import Device
 from ..device.profiler.recorder import Tracer
 from ..driver.energy import joules, read_table
+from ..pod import Pod
 
 _NAMED_LAYERS = 4
 
 
 @contextmanager
 def use(
-    device: Device | None = None,
+    device: Device | Pod | None = None,
     *,
     weights: Weights = None,
     activations: Weights = None,
@@ -35,8 +36,8 @@ def use(
     With `strict`, floating-point arithmetic on the host is an error, not a warning.
     `precision` is as for `minimaia.ops.linear`, and covers convolutions and attention too.
     """
-    if device is not None and not isinstance(device, Device):
-        raise ConfigError(f"use takes an mm.Device, not {device!r}")
+    if device is not None and not isinstance(device, Device | Pod):
+        raise ConfigError(f"use takes an mm.Device or an mm.Pod, not {device!r}")
     with LOCK:
         outer = current()
         outer.flush()
@@ -74,7 +75,7 @@ def _warn_of_unmet_formats(session: Session) -> None:
         )
 
 
-def _outlive(device: Device | None) -> None:
+def _outlive(device: Device | Pod | None) -> None:
     """The device may be closed next, and its tensors should outlive it."""
     if device is not None and not device.runtime.driver.closed:
         with suppress(Error):

@@ -122,8 +122,8 @@ class _SamplingRuntime(Runtime):
         used = read_counters(self.driver.backend, self.config)
         return Counter({"cycles": used.cycles, "macs": used.macs, **(used.activity or {})})
 
-    def _submit(self, operation: Operation, blocks: Iterator[Block], *others: Any) -> None:
-        super()._submit(operation, self._start_of(blocks) if self.may_cut else blocks, *others)
+    def _submit(self, operation: Operation, blocks: Iterator[Block], *others: Any) -> Iterator[None]:
+        return super()._submit(operation, self._start_of(blocks) if self.may_cut else blocks, *others)
 
     def _start_of(self, blocks: Iterator[Block]) -> Iterator[Block]:
         half, samples = _SAMPLED_INSTRUCTIONS // 2 // block_size(self.config), []

@@ -42,13 +42,13 @@ def _finish(driver: Driver) -> None:
             for queue in queues:
                 queue.poll()
             if status & Status.FAULT:
-                causes = str(reports.fault(queues, driver.names)).splitlines()[1:]
+                causes = list(reports.faults(queues, driver.names))
                 raise DeviceError(f"faulted ({'; '.join(map(str.strip, causes)) or 'with no cause'})")
             if any(queue.completed > queue.rung for queue in queues):
                 raise DeviceError("completed commands that it was never given")
             if driver.idle:
                 return
-            if not driver.push() and status & (Status.STALLED | Status.IDLE):
+            if not driver.host.push() and status & (Status.STALLED | Status.IDLE):
                 raise DeviceError("deadlocked" if status & Status.STALLED else "stopped early")
             waited = waited + _WAIT if sum(queue.completed for queue in queues) == before else 0
             if waited > _patience(driver.config):

@@ -39,7 +39,7 @@ def _busy(config: Config, threads: int) -> Iterator[RtlBackend]:
     with Device(config, backend) as dev:
         x, w = (dev.tensor(normal((n * _SIDE, depth)), "bf16") for n in (config.mesh_rows, config.mesh_cols))
         ops.linear(x, w, format="bf16")
-        dev.runtime.driver.push()
+        dev.runtime.driver.host.push()
         backend.wait(_RAMP_CYCLES)
         yield backend
 

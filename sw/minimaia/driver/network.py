@@ -1,0 +1,63 @@
+"""Sets the NICs of a pod up: their numbers, key, windows, timers and routes."""
+
+import secrets
+import struct
+from collections.abc import Sequence
+
+from minimaia_hw.spec.network import KEY_BYTES, LINK_LATENCY, MOST_PAYLOAD, WIRE_OVERHEAD
+from minimaia_hw.spec.registers import Network, Register, network_address
+from minimaia_hw.spec.topology import SWITCH_BUFFER_BYTES, Topology
+
+from .driver import Driver
+
+RETRIES = 24
+_GENERATIONS = 0xFFFF
+_FRAME_CYCLES = MOST_PAYLOAD + WIRE_OVERHEAD
+_ENDS_CYCLES = 4 * _FRAME_CYCLES
+"""For a packet and its ACK to wait their turns at the two ends, and to pass the ciphers."""
+_HOP_CYCLES = 2 * (_FRAME_CYCLES + LINK_LATENCY)
+"""For each link, there and back: a frame is stored and forwarded, and its ACK may wait behind another."""
+
+
+def timeout(topology: Topology) -> int:
+    queueing = SWITCH_BUFFER_BYTES * (topology.name == "switched")
+    return _ENDS_CYCLES + _HOP_CYCLES * topology.diameter + queueing
+
+
+class Nics:
+    """`windows` are the ranges of each chip's L2 that the others may write."""
+
+    def __init__(
+        self, drivers: Sequence[Driver], topology: Topology, windows: Sequence[range], *, keeps_keys: bool
+    ) -> None:
+        self._drivers, self._topology, self._windows = drivers, topology, windows
+        self._generation, self._keeps_keys = 0, keeps_keys
+        self.keys: dict[int, bytes] = {}
+        """By SPI, if they are to be kept."""
+
+    def start(self) -> None:
+        """Every chip has just been reset. Frames that are still on their way fail under the new key."""
+        self._generation = self._generation % _GENERATIONS + 1
+        key = secrets.token_bytes(KEY_BYTES)
+        for chip, (driver, window) in enumerate(zip(self._drivers, self._windows, strict=True)):
+            _write(driver, Network.CHIP, chip)
+            _write(driver, Network.GENERATION, self._generation)
+            _write(driver, Network.WINDOW_START, window.start)
+            _write(driver, Network.WINDOW_END, window.stop)
+            _write(driver, Network.RETRIES, RETRIES)
+            _write(driver, Network.KEY, *struct.unpack(f">{KEY_BYTES // 4}I", key))
+            if self._keeps_keys:
+                self.keys[self._generation << 16 | chip] = key
+        self.route(self._topology)
+
+    def route(self, topology: Topology) -> None:
+        self._topology, cycles = topology, timeout(topology)
+        for driver, ports in zip(self._drivers, topology.routes.tolist(), strict=True):
+            _write(driver, Network.TIMEOUT, cycles)
+            _write(driver, Network.ROUTE, *(port + 1 << 16 | chip for chip, port in enumerate(ports)))
+
+
+def _write(driver: Driver, register: Register, *values: int) -> None:
+    address = network_address(driver.config, register)
+    for value in values:
+        driver.backend.write_register(address, value)

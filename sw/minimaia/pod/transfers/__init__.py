@@ -1,0 +1,1 @@
+"""Copies and sums between chips, as commands of their hubs."""
