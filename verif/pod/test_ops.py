@@ -10,12 +10,11 @@ from minimaia import ops
 from verif.pod.support import LAYOUTS, SMALL, sharded_mlp
 from verif.system.support import assert_same_bits
 
+UNARY = "argmax cos cumsum exp gelu log max mean relu rsqrt sigmoid silu sin softmax sqrt sum tanh transpose"
+BINARY = "add div maximum mul sub"
 JOBS = {
-    **{name: lambda t, name=name: getattr(ops, name)(t(9, 70)) for name in (
-        "argmax cos cumsum exp gelu log max mean relu rsqrt sigmoid silu sin softmax sqrt sum "
-        "tanh transpose"
-    ).split()},
-    **{name: lambda t, name=name: getattr(ops, name)(t(9, 70), t(70)) for name in ("add", "div", "maximum", "mul", "sub")},
+    **{name: lambda t, name=name: getattr(ops, name)(t(9, 70)) for name in UNARY.split()},
+    **{name: lambda t, name=name: getattr(ops, name)(t(9, 70), t(70)) for name in BINARY.split()},
     "apply": lambda t: ops.apply(lambda a, b: a * b + 1, t(9, 70), t(9, 1)),
     "attention": lambda t: ops.attention(t(2, 6, 70, 32), t(2, 3, 90, 32), t(2, 3, 90, 24), mask=t(70, 90)),
     "cast": lambda t: ops.cast(t(9, 70), "mx6"),
@@ -32,7 +31,7 @@ JOBS = {
     "sort": lambda t: ops.sort(t(5, 40))[1],
     "topk": lambda t: ops.topk(t(5, 40), 3)[0],
     "where": lambda t: ops.where(t.of([1, 0, 1], "i32"), t(9, 3), t(3)),
-}  # fmt: skip
+}
 PRODUCTS = {
     "one row in strips": lambda t: ops.linear(t(300), t(1000, 300, format="mxfp4"), t(1000, format="mx9")),
     "blocks of rows": lambda t: ops.linear(t(200, 600, format="bf16"), t(900, 600), format="bf16"),
@@ -49,9 +48,13 @@ PRODUCTS = {
     "f16": lambda t: ops.linear(t(3, 20, format="f16"), t(50, 20, format="f16"), format="f16"),
     "high precision": lambda t: ops.linear(t(3, 20), t(50, 20), precision="high"),
     "verified": lambda t: ops.linear(t(70, 40), t(90, 40), t(90), verify=True),
-    "one head of keys": lambda t: ops.attention(t(1, 5, 130, 32), t(1, 1, 130, 32), t(1, 1, 130, 32), causal=True),
-    "a table of integers": lambda t: ops.embedding(t.of(np.arange(90).reshape(30, 3), "i32"), t.of([29, 0], "i32")),
-}  # fmt: skip
+    "one head of keys": lambda t: ops.attention(
+        t(1, 5, 130, 32), t(1, 1, 130, 32), t(1, 1, 130, 32), causal=True
+    ),
+    "a table of integers": lambda t: ops.embedding(
+        t.of(np.arange(90).reshape(30, 3), "i32"), t.of([29, 0], "i32")
+    ),
+}
 
 
 class Tensors:
