@@ -17,6 +17,7 @@ from ..base.files import make_directory
 from ..device import Device
 from ..device.profiler.profile import NEEDS_RTL, REPORT, TRACE, Profile
 from ..driver.counters import Counters
+from ..pod import Pod
 
 
 def add_backend_arguments(
@@ -54,7 +55,7 @@ def check_profile(args: argparse.Namespace) -> None:
 
 
 @contextmanager
-def profiled(dev: Device, directory: Path | None, *, as_json: bool) -> Iterator[None]:
+def profiled(dev: Device | Pod, directory: Path | None, *, as_json: bool) -> Iterator[None]:
     """Profile the block into `directory`, if there is one. A run that fails still leaves its profile."""
     if directory is None:
         yield

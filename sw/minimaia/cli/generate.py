@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from minimaia_hw.spec.errors import ShapeError
+from minimaia_hw.spec.config import Config
+from minimaia_hw.spec.errors import ConfigError, ShapeError
+from minimaia_hw.spec.topology import QUAD
 
 from .. import ops
 from ..base.roofline import roofline_cycles
@@ -19,6 +21,7 @@ from ..device.config_file import resolve_config
 from ..driver.counters import counted_rate
 from ..driver.energy import Events, describe_energy, in_units, joules, read_table
 from ..driver.progress import busy
+from ..pod import Pod
 from .common import add_backend_arguments, check_profile, profiled, show
 from .models import (
     activation_format,
@@ -60,6 +63,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--prefill-on-model", action="store_true", help="read the prompt on the model, which is quicker"
     )
+    parser.add_argument(
+        "--chips",
+        type=int,
+        choices=range(1, QUAD + 1),
+        default=1,
+        help="run on a quad of so many (default: 1)",
+    )
     add_backend_arguments(parser)
 
 
@@ -67,6 +77,8 @@ def run(args: argparse.Namespace) -> bool:
     config, default = resolve_config(args.config), weight_format(args.weights)
     chosen, activations = layer_formats(args.layer), activation_format(args.activations)
     check_profile(args)
+    if args.waves and args.chips > 1:
+        raise ConfigError("--waves records one chip, and so does not go with --chips")
     check_folder(args.model)
     prices = read_table()
     need_torch()
@@ -100,13 +112,13 @@ def run(args: argparse.Namespace) -> bool:
     )
 
     steps: list[DecodeStep] = []
-    with Device(config, args.backend, waves=args.waves) as dev:
+    with _open(config, args.chips, args.backend, args.waves) as dev:
         if args.prefill_on_model:
             unread = prompt[-1:]
         if args.backend == "rtl":
             _say_how_long(dev, model.num_parameters(), default, len(unread), args.tokens, activations)
         if len(unread) < len(prompt):
-            with Device(config, "model") as quick, using(quick):
+            with _open(config, args.chips, "model") as quick, using(quick):
                 decoder.read(prompt[:-1])
         with using(dev), profiled(dev, args.profile, as_json=args.json):
             text.write("" if args.chat else args.prompt)
@@ -119,7 +131,7 @@ def run(args: argparse.Namespace) -> bool:
             text.end()
 
     result = {"model": args.model, "config": args.config, "backend": args.backend, "weights": default}
-    result |= {"activations": activations}
+    result |= {"activations": activations, "chips": args.chips}
     result |= {"prompt_tokens": len(prompt), "tokens": [step.token for step in steps], "text": text.generated}
     prefill, decode = (steps[:1], steps[1:]) if len(unread) > 1 else ([], steps)
     result |= _figures(prefill, decode)
@@ -127,6 +139,10 @@ def run(args: argparse.Namespace) -> bool:
     result |= {"estimated_joules_per_token": _mean_joules(decode, prices)}
     show(args, result, _rows(result))
     return True
+
+
+def _open(config: Config, chips: int, backend: str, waves: str | None = None) -> Device | Pod:
+    return Pod(config, chips, backend) if chips > 1 else Device(config, backend, waves=waves)
 
 
 def _between(low: float, high: float) -> Callable[[str], float]:
@@ -159,7 +175,7 @@ def _in_chat_template(tokenizer: Any, prompt: str) -> str:
 
 
 def _say_how_long(
-    dev: Device, parameters: int, format: str, unread: int, tokens: int, activations: str | None = None
+    dev: Device | Pod, parameters: int, format: str, unread: int, tokens: int, activations: str | None = None
 ) -> None:
     """From the roofline, and the speed at which this machine simulates a small product."""
     x, w = dev.tensor([[1] * 512] * 8, activations or "bf16"), dev.tensor([[1] * 512] * 256, format)
@@ -167,6 +183,7 @@ def _say_how_long(
     ops.linear(x, w)
     used = dev.counters() - before
     seconds_a_cycle = (time.monotonic() - start) / (used.cycles or 1)
+    parameters //= dev.runtime.chips
     size, rate = parse_format(format).row_bytes(parameters), counted_rate(used)
     first, later = (roofline_cycles(dev.config, rows * parameters, size, rate) for rows in (unread, 1))
     if (total := (first + (tokens - 1) * later) * seconds_a_cycle) >= LONG_SECONDS:
@@ -239,8 +256,9 @@ def _mean_joules(steps: "Sequence[DecodeStep]", prices: Events) -> dict[str, flo
 
 
 def _rows(result: dict[str, Any]) -> dict[str, str]:
+    chips = f"{result['chips']} chips of " * (result["chips"] > 1)
     rows = {
-        "device": f"{result['config']} on {result['backend']}, {result['weights']} weights",
+        "device": f"{chips}{result['config']} on {result['backend']}, {result['weights']} weights",
         "tokens": f"{result['prompt_tokens']:,} of prompt, {len(result['tokens']):,} generated",
     }
     if result["activations"]:

@@ -114,6 +114,7 @@ class Decoder:
         cached = [getattr(layer, name, None) for layer in self._cache.layers for name in ("keys", "values")]
         size = parameters.streamed + sum(tensor.nbytes for tensor in cached if tensor is not None)
         fewest = roofline_cycles(session.device.config, used.macs, size, counted_rate(used))
+        fewest /= session.device.runtime.chips
         return DecodeStep(int(token), used, size, fewest)
 
     def next_token(self, tokens: Sequence[int]) -> torch.Tensor:
