@@ -11,22 +11,16 @@ from amaranth.lib import wiring
 from minimaia_hw.network.link_layer import LinkLayer
 from minimaia_hw.parts.guard import Guard
 from minimaia_hw.parts.logic import any_of
-from minimaia_hw.spec.network import MOST_PAYLOAD, TRAILER, WIRE_OVERHEAD
+from minimaia_hw.spec.network import MOST_PAYLOAD, WIRE_OVERHEAD
 from minimaia_hw.spec.registers import Site
 from verif.benches.kit.bench import start
 from verif.benches.kit.coverage import Point
-from verif.benches.kit.link_world import ERROR, World
+from verif.benches.kit.link_world import ERROR, World, illegal_frames
 from verif.frames import (
-    IP_AT,
-    SPI_AT,
-    TEXT_AT,
-    UDP_AT,
-    altered,
     build_frame,
     key_words,
     open_frame,
     packet_bytes,
-    seal,
     with_fcs,
 )
 
@@ -136,36 +130,6 @@ async def scapy_opens_our_frames_and_we_open_its(dut):
     assert checksum(bytes(sent[IP])[:20]) == 0
     opened = peer.decrypt(IP(bytes(IP(proto=50) / bytes(sent[UDP].payload))))
     assert (opened.proto, bytes(opened.payload)) == (253, ours)
-
-
-def illegal_frames(world):
-    """Each with the reason, and with the right FCS."""
-    packet, payload = world.packet(16)
-    good = build_frame(world.key, packet, payload)
-
-    def flipped(at):
-        return altered(good, at, bytes([good[at] ^ 1 << at % 8]))
-
-    def around(text):
-        return seal(world.key, text, packet.source, world.chip)
-
-    yield "other key", build_frame(bytes(32) + world.key[32:], packet, payload)
-    yield "other key", build_frame(world.key[:32] + bytes(4), packet, payload)
-    yield from (("forged", flipped(at)) for at in range(SPI_AT, len(good) - 4, 3))
-    checked = (0, 1, 2, 3, 12, 13, IP_AT, IP_AT + 9, *range(UDP_AT + 2, UDP_AT + 6))
-    yield from (("header", flipped(at)) for at in checked)
-    yield "header", altered(good, 0, b"\xff" * 6)
-    yield from (("size", flipped(at)) for at in (IP_AT + 2, IP_AT + 3))
-    yield from (("size", with_fcs(good[:end])) for end in (60, TEXT_AT + 4, -8, -5))
-    yield from (("size", with_fcs(good[:-4] + bytes(more))) for more in (1, 4))
-    yield from (("size", around(bytes(count))) for count in (0, 4, 24))
-    for length in (1, 2, MOST_PAYLOAD + 4):
-        yield "size", build_frame(world.key, *world.packet(length))
-    for at in range(4):
-        yield "trailer", around(packet_bytes(packet, payload) + TRAILER[:at] + b"\0" + TRAILER[at + 1 :])
-    for length in (0, 12, 17, 20, 16 + 2048):
-        yield "length", around(packet_bytes(replace(packet, length=length), payload) + TRAILER)
-    yield "destination", around(packet_bytes(replace(packet, destination=0x105), payload) + TRAILER)
 
 
 @cocotb.test()
