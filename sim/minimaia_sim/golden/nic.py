@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import NamedTuple
 
 from minimaia_hw.spec.commands import Send
 from minimaia_hw.spec.config import Config
@@ -21,30 +20,25 @@ _WIDTHS = {
 }
 
 
-class Delivery(NamedTuple):
-    """How a `Send` got to its chip."""
-
-    receiver: "Nic"
-    links: list[tuple[int, int]]
-    """From chip to chip, or to and from the switch."""
-    packets: list[tuple[int, int]]
-    """The payload of each, and how often it was sent."""
-
-
 class Nic:
-    """`carry` is the rest of the pod. It raises the fault if a send cannot arrive."""
+    """`carry` is the rest of the pod. It gives the receiver of a send, or raises the fault."""
 
     def __init__(self, config: Config, l2: Sram, signal: Callable[[int], None]) -> None:
         self._config, self.l2, self.signal = config, l2, signal
-        self.carry: Callable[[Nic, Send], Delivery] = _no_cables
-        self.counters: Counter[Register] = Counter()
+        self.carry: Callable[[Nic, Send], Nic] = _no_cables
+        self.counters: Counter[int] = Counter()
+        """By offset."""
         self.reset()
 
     def reset(self) -> None:
         self._settings = dict.fromkeys(_WIDTHS, 0)
         self.key: list[int] = []
-        self.routes: dict[int, int] = {}
-        """The port to each chip that has one."""
+        self.chip = 0
+        self._routes = bytearray(self._config.network_chips)
+        """By chip, its port plus 1, or 0."""
+
+    def port_to(self, chip: int) -> int | None:
+        return self._routes[chip] - 1 if self._routes[chip] else None
 
     def __getitem__(self, register: Register) -> int:
         return self._settings[register.offset]
@@ -54,50 +48,49 @@ class Nic:
         return 4 * len(self.key) == KEY_BYTES
 
     def read_register(self, offset: int) -> int:
-        total = sum(count for counter, count in self.counters.items() if counter.offset == offset & ~4)
+        total = self.counters[offset & ~4]
         return self._settings.get(offset, total >> 8 * (offset & 4) & 0xFFFF_FFFF)
 
     def write_register(self, offset: int, value: int) -> None:
         if offset == Network.ROUTE.offset:
-            chip, port = value & 0xFFFF, (value >> 16 & 7) - 1
-            self.routes.pop(chip, None)
-            if 0 <= port < self._config.network_ports:
-                self.routes[chip] = port
+            chip, port = value & 0xFFFF, value >> 16 & 7
+            if chip < len(self._routes):
+                self._routes[chip] = port if port <= self._config.network_ports else 0
         elif offset == Network.KEY.offset and not self.is_keyed:
             self.key.append(value)
         elif offset in _WIDTHS:
             self._settings[offset] = value % (1 << _WIDTHS[offset])
+            self.chip = self[Network.CHIP]
 
     def check(self, send: Send) -> None:
-        require(send.chip != self[Network.CHIP] and send.chip < self._config.network_chips)
+        require(send.chip != self.chip and send.chip < self._config.network_chips)
         require(not (send.address | send.far_address | send.length) % UNIT_BYTES)
 
-    def write(self, send: Send) -> Delivery:
-        """All of a send but its signal."""
-        end, far_end = send.address + send.length, send.far_address + send.length
-        if send.length and end > len(self.l2.data):
+    def receiver_of(self, send: Send) -> "Nic":
+        """Faults unless the send can land."""
+        if send.length and send.address + send.length > len(self.l2.data):
             raise CommandFault(Fault.SRAM_RANGE, max(send.address, len(self.l2.data)))
-        delivery = self.carry(self, send)
-        far = delivery.receiver
-        if not send.length:
-            return delivery
-        if send.far_address < far[Network.WINDOW_START] or far_end > min(
-            far[Network.WINDOW_END], len(far.l2.data)
-        ):
-            far.counters[Network.REJECTED] += 1
+        far = self.carry(self, send)
+        end = min(far[Network.WINDOW_END], len(far.l2.data))
+        if send.length and not far[Network.WINDOW_START] <= send.far_address <= end - send.length:
+            far.counters[Network.REJECTED.offset] += 1
             raise CommandFault(Fault.OUTSIDE_WINDOW, send.chip)
-        rows = self.l2.read(spaced(send.address, 0, 1), send.length)
-        far.l2.data[send.far_address : far_end] = rows[0]
-        far.l2.written[send.far_address : far_end] = True
-        for nic in (self, far):
+        return far
+
+    def land(self, sender: "Nic", send: Send, *, copies: bool = True) -> None:
+        """Take another chip's send: its bytes, and then its signal."""
+        if send.length and copies:
+            place = slice(send.far_address, send.far_address + send.length)
+            self.l2.data[place] = sender.l2.read(spaced(send.address, 0, 1), send.length)[0]
+            self.l2.written[place] = True
+        for nic in (self, sender):
             nic.l2.words += -(-send.length // self._config.word_bytes)
-        return delivery
+        if send.signals:
+            self.signal(send.semaphore)
 
     def send(self, send: Send) -> None:
-        receiver = self.write(send).receiver
-        if send.signals:
-            receiver.signal(send.semaphore)
+        self.receiver_of(send).land(self, send)
 
 
-def _no_cables(nic: Nic, send: Send) -> Delivery:
+def _no_cables(nic: Nic, send: Send) -> Nic:
     raise CommandFault(Fault.LINK_LOST, send.chip)

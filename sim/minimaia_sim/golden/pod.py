@@ -10,7 +10,7 @@ from minimaia_hw.spec.registers import PORT_COUNTERS, Fault, Network
 from minimaia_hw.spec.topology import SWITCH, Impairments, Topology
 
 from .model import ModelBackend
-from .nic import Delivery, Nic
+from .nic import Nic
 from .races import Race
 from .spaces import CommandFault
 
@@ -30,14 +30,14 @@ class Cables:
     def cut(self, one: int, other: int) -> None:
         self._topology = self._topology.without(one, other)
 
-    def _carry(self, chip: int, nic: Nic, send: Send) -> Delivery:
+    def _carry(self, chip: int, nic: Nic, send: Send) -> Nic:
         there, back = self._path(chip, send.chip), self._path(send.chip, chip)
         if not there or not back or not nic.is_keyed or nic.key != self._nics[send.chip].key:
             raise CommandFault(Fault.LINK_LOST, send.chip)
         packets = [(size, self._tries(nic, send, len(there))) for size in packet_sizes(send.length)]
         self._count(there, packets)
         self._count(back, [(0, 1)])
-        return Delivery(self._nics[send.chip], there, packets)
+        return self._nics[send.chip]
 
     def _tries(self, nic: Nic, send: Send, links: int) -> int:
         for tries in range(1, nic[Network.RETRIES] + 2):
@@ -55,8 +55,8 @@ class Cables:
             if here == SWITCH:
                 ahead = topology.switch_routes[target]
             else:
-                port = self._nics[here].routes.get(target, topology.ports)
-                ahead = topology.neighbours[here][port] if port < topology.ports else None
+                port = self._nics[here].port_to(target)
+                ahead = None if port is None or port >= topology.ports else topology.neighbours[here][port]
             if ahead is None:
                 return []
             links.append((here, ahead))
@@ -69,10 +69,10 @@ class Cables:
         for hop, (here, ahead) in enumerate(links):
             if here != SWITCH:
                 counters = self._nics[here].counters
-                counters[Network.FORWARDED if hop else Network.FRAMES] += frames
-                counters[PORT_COUNTERS[self._topology.neighbours[here].index(ahead)]] += nbytes
-        self._nics[links[0][0]].counters[Network.RESENT] += frames - len(packets)
-        self._nics[links[-1][1]].counters[Network.RECEIVED] += len(packets)
+                counters[(Network.FORWARDED if hop else Network.FRAMES).offset] += frames
+                counters[PORT_COUNTERS[self._topology.neighbours[here].index(ahead)].offset] += nbytes
+        self._nics[links[0][0]].counters[Network.RESENT.offset] += frames - len(packets)
+        self._nics[links[-1][1]].counters[Network.RECEIVED.offset] += len(packets)
 
 
 class _Chip(ModelBackend):

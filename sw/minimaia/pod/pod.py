@@ -24,6 +24,7 @@ from ..driver.host import Host
 from ..driver.network import Nics
 from ..ops.checks import parse_axis
 from ..runtime import Tensor, by_rows
+from ..timing.pod import EstimatePod
 from . import collectives
 from .counters import PodCounters, read_pod_counters
 from .runtime import PodRuntime
@@ -182,4 +183,4 @@ def open_pod(
         return RtlPod(config, topology, impairments, None if pcap is None else Path(pcap))
     if pcap is not None:
         raise ConfigError("only the 'rtl' backend has frames to capture")
-    return ModelPod(config, topology, impairments)
+    return (ModelPod if backend == "model" else EstimatePod)(config, topology, impairments)

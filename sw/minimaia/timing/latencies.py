@@ -45,6 +45,31 @@ DRAIN = 5
 VECTOR_SETUP = 5
 VECTOR_PIPELINE = 25
 
+SEGMENTER = 4
+"""For the NIC to check and number a command, beside a cycle for each packet."""
+ISSUE = 8
+"""From a packet's being due until the cipher has it."""
+CIPHER = 8
+"""What a frame takes in a cipher, beside a cycle for each of its words."""
+SEALED = 24
+"""From the sending cipher to the pins."""
+INLET = 10
+"""From the pins to the crossbar's far side."""
+RECEIVER = 20
+"""What a write takes in the receiver, beside a cycle for each word of its packet."""
+OPENED = 16
+"""From the receiving cipher to the receiver."""
+SENDER_SLOTS = 128
+MOST_IN_FLIGHT = 32
+"""Packets of one port."""
+PATIENCE = 8
+"""The timer of a packet that asks for no ACK is so many times as long."""
+ACK_QUEUE = 16
+INLET_BYTES, FORWARDED_BYTES = 4096, 8192
+BACKLOG_BYTES = 1792
+"""A port with fewer of its own to send has room."""
+MOST_OVERTAKERS = 8
+
 
 def accumulator_loop(config: Config) -> int:
     return 4 + ADD * config.tensor_rows

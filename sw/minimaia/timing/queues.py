@@ -3,15 +3,16 @@
 from collections import deque
 from collections.abc import Callable
 from functools import cache
-from heapq import heappop, heappush
+from heapq import heapify, heappop, heappush
 from itertools import count
 from math import inf
-from typing import Any
+from typing import Any, NoReturn, Protocol
 
-from minimaia_hw.spec.commands import COMMAND_BYTES, Engine
+from minimaia_hw.spec.commands import COMMAND_BYTES, Engine, HubEngine
 from minimaia_hw.spec.config import Config
 from minimaia_sim.golden.decoding import Command
 from minimaia_sim.golden.queues import CommandQueue
+from minimaia_sim.golden.spaces import CommandFault
 
 from . import latencies
 from .banks import WriteLoad
@@ -20,12 +21,21 @@ from .fabric import Fabric
 
 Admit = Callable[[CommandQueue, Command], tuple[Any, float]]
 """Carries a command out. Returns its cost, which is `None` for a `Sync`, and its engine's cycles of work."""
+Event = tuple[float, int, Callable[[], None]]
+
+
+class TimedEngine(Protocol):
+    def offer(self, cost: Any, now: float, time: float, /) -> None: ...
 
 
 class Timeline:
-    def __init__(self, config: Config, admit: Admit) -> None:
-        self.config, self.admit, self.fabric = config, admit, Fabric(config)
-        self.now = 0.0
+    """One chip's. `make_nic` gives the network's queue its engine."""
+
+    def __init__(self, config: Config, admit: Admit, make_nic: Callable[["TimedQueue"], TimedEngine]) -> None:
+        self.config, self.admit, self.make_nic, self.fabric = config, admit, make_nic, Fabric(config)
+        self.now = self.last_completion = 0.0
+        self.idle = 0.0
+        """The cycles in which only other chips had work. This one's counters and trace leave them out."""
         self.queues: list[TimedQueue] = []
         self.waiters: dict[tuple[int, int], list[TimedQueue]] = {}
         """By node and semaphore."""
@@ -33,7 +43,7 @@ class Timeline:
         """Each time with the masks of the queues that started and completed a command."""
         self.active: TimedQueue | None = None
         """The queue that acted last, and so the one at fault if there is a fault."""
-        self._events: list[tuple[float, int, Callable[[], None]]] = []
+        self._events: list[Event] = []
         self._order = count()
 
     def restart(self, queues: list[CommandQueue]) -> None:
@@ -47,25 +57,44 @@ class Timeline:
     def is_at_rest(self) -> bool:
         return not self._events and self.fabric.next_step == inf
 
-    def at(self, time: float, action: Callable[[], None]) -> None:
-        heappush(self._events, (time, next(self._order), action))
+    @property
+    def cycles(self) -> float:
+        return self.now - self.idle
+
+    def at(self, time: float, action: Callable[[], None]) -> Event:
+        heappush(self._events, event := (time, next(self._order), action))
+        return event
+
+    def cancel(self, event: Event) -> None:
+        self._events.remove(event)
+        heapify(self._events)
+
+    def wake(self, node: int, semaphore: int) -> None:
+        for waiter in self.waiters.pop((node, semaphore), ()):
+            waiter.start()
 
     def wake_all(self) -> None:
         for waiters in self.waiters.values():
             while waiters:
                 self.at(self.now, waiters.pop().start)
 
-    def run(self, cycles: int) -> None:
-        events, fabric, until = self._events, self.fabric, self.now + cycles
+    def run_until(self, until: float) -> float:
+        """Returns the time of the next event, or infinity. `now` stays at the last one."""
+        events, fabric = self._events, self.fabric
         while True:
             is_queue = events and events[0][0] < fabric.next_step
             if (time := events[0][0] if is_queue else fabric.next_step) > until:
-                break
+                return time
             if time > self.now:
                 self.now = time
             heappop(events)[2]() if is_queue else fabric.step()
-        if time < inf:
-            self.now = until
+
+    def catch_up(self, start: float, now: float) -> float:
+        """The clock has run from `start` to `now`. Returns for how long this chip had work."""
+        has_work = any(timed.queue.completed < timed.queue.announced for timed in self.queues)
+        busy = (now if has_work else max(self.last_completion, start)) - start
+        self.now, self.idle = now, self.idle + now - start - busy
+        return busy
 
 
 class TimedQueue:
@@ -74,8 +103,9 @@ class TimedQueue:
     def __init__(self, timeline: Timeline, queue: CommandQueue, loads: list[WriteLoad]) -> None:
         """`loads` are those of its node's DMA and vector unit."""
         self._timeline, self.queue, config = timeline, queue, timeline.config
-        self._engine = (
+        self._engine: TimedEngine = (
             TensorUnit(self, config, loads) if queue.engine is Engine.TENSOR
+            else timeline.make_nic(self) if queue.engine is HubEngine.NETWORK
             else VectorUnit(self, loads[1]) if queue.engine is Engine.VECTOR
             else DmaChannel(self, timeline.fabric, loads[0], lambda: timeline.now)
         )  # fmt: skip
@@ -92,6 +122,16 @@ class TimedQueue:
         self._signalled = self._since = 0.0
         self.busy = self.working = self.waiting = self.fetching = 0.0
         """Cycles with a command running, those of its engine's own work, and those with none running."""
+
+    @property
+    def latest(self) -> int:
+        """The number of the command that started last."""
+        return self.queue.completed + self.started - 1
+
+    def fail(self, command: int, fault: CommandFault) -> NoReturn:
+        """For a command that has started."""
+        self._timeline.active, self.started = self, command - self.queue.completed
+        raise fault
 
     def announce(self) -> None:
         was_empty = not self._arrivals
@@ -129,7 +169,7 @@ class TimedQueue:
     def taken(self, time: float) -> None:
         timeline, arrival = self._timeline, self._arrivals.popleft()
         if timeline.trace is not None:
-            timeline.trace.append((time, 1 << self.queue.index, 0))
+            timeline.trace.append((time - timeline.idle, 1 << self.queue.index, 0))
         if self.started == 1 and time > self._since:
             fetched = min(max(arrival, self._since), time)
             self.fetching += fetched - self._since
@@ -160,16 +200,15 @@ class TimedQueue:
 
     def _complete(self) -> None:
         timeline, signals = self._timeline, self.queue.fetched[0].signals
-        timeline.active = self
+        timeline.active, timeline.last_completion = self, timeline.now
         self.queue.finish()
         self.started -= 1
         if timeline.trace is not None:
-            timeline.trace.append((timeline.now, 0, 1 << self.queue.index))
+            timeline.trace.append((timeline.cycles, 0, 1 << self.queue.index))
         if timeline.now > self._since:
             self.busy += timeline.now - self._since
             self._since = timeline.now
         if self._is_full:
             self.start()
         for node, signal in signals:
-            for waiter in timeline.waiters.pop((node, signal.semaphore), ()):
-                waiter.start()
+            timeline.wake(node, signal.semaphore)
