@@ -44,9 +44,9 @@ class Window(wiring.Component):
     has_hole: Signal
     record: Expression
 
-    def __init__(self, chips: int, size: int = RECEIVE_WINDOW, number_bits: int = NUMBER_BITS) -> None:
-        self._chips, self._size = chips, size
-        arrival = {"chip": range(chips), "number": number_bits, "allowed": 1, **SIGNAL.members}
+    def __init__(self, chips: int) -> None:
+        self._chips = chips
+        arrival = {"chip": range(chips), "number": NUMBER_BITS, "allowed": 1, **SIGNAL.members}
         super().__init__(
             {
                 "arrival": In(stream.Signature(data.StructLayout(arrival))),
@@ -55,19 +55,19 @@ class Window(wiring.Component):
                 "signal": Out(stream.Signature(range(SEMAPHORES))),
                 "verdict": Out(2),
                 "has_hole": Out(1),
-                "record": Out(data.StructLayout({"bitmap": size, "number": number_bits})),
+                "record": Out(data.StructLayout({"bitmap": RECEIVE_WINDOW, "number": NUMBER_BITS})),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        packet, offset_bits = self.arrival.p, exact_log2(self._size)
+        packet, offset_bits = self.arrival.p, exact_log2(RECEIVE_WINDOW)
         m.submodules.records = records = PeerTable(self.record.shape(), self._chips)
         # A row is written as its packet lands and read only after that, so these need no clearing.
-        m.submodules.signals = signals = ram(SIGNAL, self._chips * self._size)
+        m.submodules.signals = signals = ram(SIGNAL, self._chips * RECEIVE_WINDOW)
         hold, release = signals.write_port(), signals.read_port()
         held = SIGNAL(release.data)
-        number, bitmap = register(len(packet.number)), register(self._size)
+        number, bitmap = register(len(packet.number)), register(RECEIVE_WINDOW)
         offset, verdict, has_hole = register(len(packet.number) + 1), register(2), register(1)
         m.d.comb += [
             *assign(self.record, number=number, bitmap=bitmap),
@@ -77,6 +77,7 @@ class Window(wiring.Component):
             *assign(records.write.p, chip=packet.chip, row=self.record),
             hold.addr.eq(Cat(packet.number[:offset_bits], packet.chip)),
             *copy(SIGNAL(hold.data), packet, "signals semaphore"),
+            release.en.eq(0),
             release.addr.eq(Cat(number[:offset_bits], packet.chip)),
             self.signal.payload.eq(held.semaphore),
         ]
