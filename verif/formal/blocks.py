@@ -32,7 +32,7 @@ PROPERTIES = {
     SoftReset: bus.soft_reset,
 }
 SCALED_DOWN = {Window: window.window}
-"""Blocks whose RAMs are too large for the solver, and which are proved at smaller sizes."""
+"""Blocks whose RAMs are too large for the solver, and which are proved with fewer rows."""
 
 
 def verify(group, blocks):

@@ -102,12 +102,12 @@ FAULTS = {
         "b_holds",
     ),
     "window_forgets_packets_beyond_a_hole": (
-        lambda: Window(2, 4, 4),
+        lambda: Window(2),
         (Window.elaborate, " | is_inside & bitmap.bit_select(offset[:offset_bits], 1)", ""),
         "delivers_at_most_once",
     ),
     "window_signals_across_a_hole": (
-        lambda: Window(2, 4, 4),
+        lambda: Window(2),
         (Window.elaborate, "m.If(bitmap[0])", "m.If(bitmap.any())"),
         "signals_after_all_before|signals_once_and_as_asked",
     ),

@@ -1,4 +1,4 @@
-"""The proof of the NIC's receive window, with fewer chips, places and bits than a chip has."""
+"""The proof of the NIC's receive window. Its numbers and bitmaps have their real sizes, for a few chips."""
 
 import pytest
 
@@ -6,6 +6,6 @@ from minimaia_hw.network.window import Window
 from verif.formal.blocks import verify
 
 
-@pytest.mark.parametrize(("size", "number_bits"), [(4, 4), pytest.param(16, 8, marks=pytest.mark.full)])
-def test_each_packet_is_delivered_once(size, number_bits):
-    verify("window", {f"{size}_places": Window(2, size, number_bits)})
+@pytest.mark.parametrize("chips", [2, pytest.param(4, marks=pytest.mark.full)])
+def test_each_packet_is_delivered_once(chips):
+    verify("window", {f"{chips}_chips": Window(chips)})

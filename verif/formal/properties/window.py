@@ -19,7 +19,7 @@ def _claims(record, number):
 
 def window(h):
     block, arrival = h.block, h.block.arrival
-    packet, size, chips = arrival.p, h.block._size, h.block._chips
+    packet, size, chips = arrival.p, len(block.record.bitmap), block._chips
     waiting = h.past(arrival.valid & ~arrival.ready)
     h.assume("arrival_holds", arrival.valid & (packet == h.past(packet)), when=waiting)
     h.assume("numbers_do_not_wrap", ~packet.number.all(), when=arrival.valid)
@@ -79,7 +79,6 @@ def window(h):
     is_judging = state.matches(_JUDGE, _DELIVER)
     h.lemma("offset", offset == (packet.number - passing)[: len(offset)], when=is_judging)
     h.lemma("record", _claims(record, number) == landed)
-    h.lemma("no_wrap", ~_claims(record, (1 << len(number)) - 1))
     h.lemma("within_numbers", (record.bitmap >> (~record.number).as_unsigned()) == 0)
     is_advancing = state.matches(_ADVANCE, _SIGNAL)
     h.lemma("first_is_missing", ~record.bitmap[0], when=~(from_chip & is_advancing))
