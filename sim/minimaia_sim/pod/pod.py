@@ -6,7 +6,7 @@ import signal
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pickle import PickleBuffer
 from typing import Any, Literal, cast
@@ -83,9 +83,13 @@ class RtlPod:
         """Run until every `irq` is high and no frame is in flight, or for `cycles`, in whole windows."""
         with self._lock:
             end = self._latest + cycles
-            self._advance(self._latest)
-            while self._now < end and (not self._all_irq or self._wiring.is_busy(self._now)):
-                self._advance(min(end, self._now + LINK_LATENCY))
+            with self._step():
+                self._advance(self._latest)
+            while self._goes_on(end):
+                # One step for many windows, since changing a signal's handler is slow.
+                with self._step() as interrupts:
+                    while not interrupts and self._goes_on(end):
+                        self._advance(min(end, self._now + LINK_LATENCY))
             if self._capture:
                 self._capture.flush()
 
@@ -131,39 +135,42 @@ class RtlPod:
             raise result
         return result
 
+    def _goes_on(self, end: int) -> bool:
+        return self._now < end and (not self._all_irq or self._wiring.is_busy(self._now))
+
     def _catch_up(self) -> None:
         if self._latest > self._now:
-            self._advance(self._latest)
+            with self._step():
+                self._advance(self._latest)
 
     def _advance(self, cycle: int) -> None:
-        with self._step():
-            for group in self._groups:
-                group.ask(Request("run_until", (cycle,), self._feeds(group.numbers)))
-            reports = [report for group in self._groups for report in group.answer()]
-            self._now = self._latest = cycle
-            self._clocks = [cycle] * len(reports)
-            self._all_irq = all(report.irq for report in reports)
-            counted = 0
-            for number, report in enumerate(reports):
-                counted |= report.counted
-                for chunk in report.sent:
-                    self._wiring.send(number, *chunk)
-            self._counted += counted.bit_count()
-            self._wiring.advance(cycle)
+        for group in self._groups:
+            group.ask(Request("run_until", (cycle,), self._feeds(group.numbers)))
+        reports = [report for group in self._groups for report in group.answer()]
+        self._now = self._latest = cycle
+        self._clocks = [cycle] * len(reports)
+        self._all_irq, counted = True, 0
+        for number, report in enumerate(reports):
+            self._all_irq &= report.irq
+            counted |= report.counted
+            for chunk in report.sent:
+                self._wiring.send(number, *chunk)
+        self._counted += counted.bit_count()
+        self._wiring.advance(cycle)
 
     def _feeds(self, numbers: Iterable[int]) -> dict[int, Any]:
         return {number: feeds for number in numbers if (feeds := self._wiring.feeds.pop(number, None))}
 
     @contextmanager
-    def _step(self, clocked: bool = True) -> Iterator[None]:
+    def _step(self, clocked: bool = True) -> Iterator[Sequence[int]]:
         """What must not be left half done. If an error does that, the clocks never run again."""
         if not self._finalizer.alive:
             raise DeviceError("the pod is closed")
         if clocked and self._failure:
             raise DeviceError(f"the simulation has stopped, and only a new pod helps: {self._failure}")
-        with _interrupt_afterwards():
+        with _interrupt_afterwards() as interrupts:
             try:
-                yield
+                yield interrupts
             except BaseException as error:
                 self._failure = self._failure or str(error) or type(error).__name__
                 raise
@@ -216,16 +223,16 @@ class PodChip:
 
 
 @contextmanager
-def _interrupt_afterwards() -> Iterator[None]:
-    """Call whatever handles Ctrl-C only once the block has ended."""
+def _interrupt_afterwards() -> Iterator[Sequence[int]]:
+    """Call whatever handles Ctrl-C only once the block has ended. Yields the signals that wait for that."""
     handler = signal.getsignal(signal.SIGINT)
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield
+        yield ()
         return
     held: list[int] = []
     try:
         signal.signal(signal.SIGINT, lambda number, _: held.append(number))
-        yield
+        yield held
     finally:
         signal.signal(signal.SIGINT, handler)
         for number in held:
