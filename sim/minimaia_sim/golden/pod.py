@@ -50,7 +50,7 @@ class Cables:
         links: list[tuple[int, int]] = []
         topology = self._topology
         while here != target:
-            if target >= topology.chips or len(links) > 2 * topology.chips:
+            if max(here, target) >= topology.chips or len(links) > 2 * topology.chips:
                 return []
             if here == SWITCH:
                 ahead = topology.switch_routes[target]
