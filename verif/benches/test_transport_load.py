@@ -22,7 +22,7 @@ def test_transport_load(simulate, chips):
 
 
 def through_a_switch(dropped):
-    """A fate with a queue for each chip, which drops what does not fit. Frames come nearly in order of time."""
+    """A fate with a queue for each chip, which drops what does not fit."""
     free_at = {}
 
     def fate(frame):

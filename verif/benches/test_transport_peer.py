@@ -150,7 +150,7 @@ async def a_write_lands_only_within_the_window(dut):
 @cocotb.test()
 async def the_receiver_never_waits_for_the_sender(dut):
     """Rule 8: with the link layer stalled and the ring full, writes land and surplus ACKs are dropped."""
-    bench, world, chip = await alone(dut)
+    bench, _, chip = await alone(dut)
     chip.send.paused = True
     chip.commands.append(Send(PEER, 0, 0, 200 * MOST_PAYLOAD))
     await bench.cycles(300)
@@ -158,7 +158,8 @@ async def the_receiver_never_waits_for_the_sender(dut):
         chip.take(write(number, urgent=1, signals=1))
     await bench.until(lambda: len(chip.signals) == 40, "the signals", 40 * 30)
     await bench.cycles(20)
-    assert (dropped := chip.events["dropped"]) > 0
+    dropped = chip.events["dropped"]
+    assert dropped
     for _ in range(40):
         chip.take(ack(write(0, destination=PEER), 0))
     await bench.until(lambda: not chip.receive.queue, "the ACKs to be taken", 40 * 9)
@@ -214,7 +215,7 @@ async def an_ack_with_no_news_changes_nothing(dut):
 @cocotb.test()
 async def a_packet_that_asked_for_no_ack_is_resent_in_the_end(dut):
     """Its successor is acknowledged by an ACK that answers an earlier write, so no ACK shows it lost."""
-    bench, world, chip = await alone(dut, timeout=1500)
+    bench, _, chip = await alone(dut, timeout=1500)
     chip.commands.append(Send(PEER, 0, 0, 2 * MOST_PAYLOAD + 4))
     await bench.until(lambda: len(chip.sent) == 3, "the writes")
     chip.take(ack(chip.sent[0], 1, bitmap=0b10))
@@ -225,7 +226,7 @@ async def a_packet_that_asked_for_no_ack_is_resent_in_the_end(dut):
 
 @cocotb.test()
 async def losses_halve_the_window_once_a_round_trip_and_acks_widen_it(dut):
-    bench, world, chip = await alone(dut, timeout=1 << 20)
+    bench, _, chip = await alone(dut, timeout=1 << 20)
     chip.commands.append(Send(PEER, 0, 0, 100 * MOST_PAYLOAD))
 
     async def burst(answer=None):
@@ -248,7 +249,7 @@ async def losses_halve_the_window_once_a_round_trip_and_acks_widen_it(dut):
 @cocotb.test()
 async def all_ports_send_back_to_back_at_once(dut):
     """Each peer's packets are numbered from 0, and cut as the spec says."""
-    bench, world, chip = await alone(dut, speed=1)
+    bench, _, chip = await alone(dut, speed=1)
     length = 3 * MOST_PAYLOAD
     chip.commands += [Send(peer, 4 * peer, 0, length) for _ in range(3) for peer in (1, 2, 3)]
     await bench.until(lambda: len(chip.sent) == 27, "the writes", 9 * FULL_FRAME)
