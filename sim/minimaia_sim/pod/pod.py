@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import signal
 import threading
 import weakref
@@ -54,6 +55,8 @@ class RtlPod:
         self._now = self._latest = self._counted = 0
         """The cycle of the last exchange; that of the chip furthest ahead; and `cycles` at the exchange."""
         self._clocks = [0] * topology.chips
+        self._spans: list[list[tuple[int, int]]] = []
+        """By chip, while `busy_spans` is on."""
         self._all_irq = False
         self._failure = ""
         with ExitStack() as stack:
@@ -78,6 +81,17 @@ class RtlPod:
     def switch_drops(self) -> Counter[str]:
         """Frames that were `"damaged"`, had `"no route"`, or found their output `"full"`."""
         return self._wiring.switch.drops.copy()
+
+    def busy_spans(self, on: bool) -> list[list[tuple[int, int]]]:
+        """By chip, the spans of `cycles` that it counted since the last call, if that said to keep them."""
+        with self._lock:
+            self._catch_up()
+            spans, self._spans = self._spans, [[] for _ in self.chips if on]
+        return spans
+
+    def switch_bytes(self) -> dict[int, int]:
+        """Of the frames that the switch has sent to each chip."""
+        return dict(self._wiring.switch.sent)
 
     def wait(self, cycles: int) -> None:
         """Run until every `irq` is high and no frame is in flight, or for `cycles`, in whole windows."""
@@ -155,6 +169,8 @@ class RtlPod:
             counted |= report.counted
             for chunk in report.sent:
                 self._wiring.send(number, *chunk)
+        for spans, report in zip(self._spans, reports, strict=False):
+            _extend(spans, self._counted, report.counted, counted)
         self._counted += counted.bit_count()
         self._wiring.advance(cycle)
 
@@ -220,6 +236,14 @@ class PodChip:
 
     def _call(self, method: str, *arguments: Any, clocked: bool = False) -> Any:
         return self._pod._call(self._group, self._number, method, arguments, clocked)
+
+
+def _extend(spans: list[tuple[int, int]], first: int, own: int, anyone: int) -> None:
+    """`own` and `anyone` have a byte for each cycle of a window: 1 if this chip, or any chip, counted it."""
+    counted = (own + anyone).to_bytes((anyone.bit_length() + 7) // 8).replace(b"\0", b"")
+    for run in re.finditer(b"\2+", counted):
+        start, end = first + run.start(), first + run.end()
+        spans.append((spans.pop()[0] if spans and spans[-1][1] == start else start, end))
 
 
 @contextmanager

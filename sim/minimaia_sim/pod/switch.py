@@ -28,6 +28,8 @@ class Switch:
         """The port for each destination."""
         self.drops: Counter[str] = Counter()
         """Frames that were `"damaged"`, had `"no route"`, or found their output `"full"`."""
+        self.sent: Counter[int] = Counter()
+        """The bytes of the frames that it has queued at each port."""
 
     def receive(self, port: int, start: int, frame: bytes) -> None:
         """Note a frame whose preamble arrives from `start` on. A draw orders those that end together."""
@@ -59,5 +61,6 @@ class Switch:
             return "full"
         start = max(cycle + SWITCH_LATENCY, output.stored[-1][0] + GAP_BYTES if output.stored else 0)
         output.stored.append((start + PREAMBLE_BYTES + len(frame), len(frame)))
+        self.sent[port] += len(frame)
         output.sink(start, PREAMBLE + frame, True)
         return None

@@ -197,7 +197,8 @@ def _with_progress(steps: int) -> Iterable[int]:
 
 
 def issued(runtime: Runtime) -> int:
-    return sum(queue.issued for queue in runtime.driver.queues)
+    chips = runtime.peers if runtime.chips > 1 else [runtime]
+    return sum(queue.issued for chip in chips for queue in chip.driver.queues)
 
 
 @cache

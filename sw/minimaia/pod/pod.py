@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -18,6 +19,7 @@ from minimaia_sim.golden import ModelPod
 from ..base.view import parse_sparse
 from ..device import Device
 from ..device.config_file import resolve_config
+from ..device.profiler import Cabling, Profile, profiling
 from ..device.tensors import TensorMaker
 from ..driver.convert import real_array
 from ..driver.host import Host
@@ -139,6 +141,10 @@ class Pod(TensorMaker):
         """Wait for queued work, and read all the chips' counters."""
         self.runtime.synchronize()
         return read_pod_counters(self.backend, self.config)
+
+    def profile(self) -> AbstractContextManager[Profile]:
+        """As a device's, of all the chips and their links, in the pod's cycles."""
+        return profiling(self.runtime, Cabling(self.backend, self._network.topology))
 
     def reset(self) -> None:
         """Recover from an error, as a device does, with a new key. Failed links stay cut."""

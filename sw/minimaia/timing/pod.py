@@ -41,6 +41,8 @@ class EstimatePod:
         self.wires = Wires(self.chips, topology, impairments)
         self.cut = self.wires.cut
         self._now = self._busy = 0.0
+        self._spans: list[list[tuple[float, float]]] = []
+        """By chip, while `busy_spans` is on."""
         for chip in self.chips:
             chip.nic.carry = self._receiver
 
@@ -58,7 +60,18 @@ class EstimatePod:
         finally:
             self._now = start + cycles if goes_on else max(timeline.now for timeline in timelines)
             # Only the host gives work, so each chip had it from the start, if at all.
-            self._busy += max([timeline.catch_up(start, self._now) for timeline in timelines])
+            busy = [timeline.catch_up(start, self._now) for timeline in timelines]
+            for spans, own in zip(self._spans, busy, strict=False):
+                spans += [(self._busy, self._busy + own)] * (own > 0)
+            self._busy += max(busy)
+
+    def busy_spans(self, on: bool) -> list[list[tuple[float, float]]]:
+        """As the RTL's pod."""
+        spans, self._spans = self._spans, [[] for _ in self.chips if on]
+        return spans
+
+    def switch_bytes(self) -> dict[int, int]:
+        return dict(self.wires.switch_bytes)
 
     def close(self) -> None:
         for chip in self.chips:

@@ -13,7 +13,7 @@ from ..aten.session import LOCK, Session, current, issued, sessions
 from ..aten.storages import bring_home
 from ..aten.weights import Weights
 from ..device import Device
-from ..device.profiler.recorder import Tracer
+from ..device.profiler.follower import Tracer
 from ..driver.energy import joules, read_table
 from ..pod import Pod
 

@@ -11,6 +11,7 @@ from minimaia_hw.spec.commands import (
     Engine,
     LoadProgram,
     Matmul,
+    Send,
     Sync,
     Vector,
     members,
@@ -29,6 +30,7 @@ class Description(NamedTuple):
     macs: int = 0
     transfer: Transfer | None = None
     rate: int = 1
+    network_bytes: int = 0
 
 
 def describe(config: Config, engine: AnyEngine, body: Body | None, names: Names) -> Description:
@@ -46,6 +48,8 @@ def describe(config: Config, engine: AnyEngine, body: Body | None, names: Names)
             return Description(f"vector {body.rows}x{body.cols}, {body.body} in the loop")
         case LoadProgram():
             return Description(f"load {body.count} instructions")
+        case Send():
+            return Description(f"send {body.length} bytes to chip {body.chip}", network_bytes=body.length)
     return Description("corrupt command")
 
 

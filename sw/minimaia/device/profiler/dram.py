@@ -47,5 +47,5 @@ def dram_summary(recording: Recording) -> list[str]:
     if not (report := dram_report(recording)):
         return []
     cells = (f"{share:.1%}" for share in report["shares"].values())
-    table = align([["memory", *report["shares"]], [recording.config.memory_model, *cells]])
+    table = align([[f"{recording.prefix}memory", *report["shares"]], [recording.config.memory_model, *cells]])
     return [f"{table}\n{report['totals']}"]

@@ -20,9 +20,17 @@ class Ledger:
         self._totals = [value]
         self._senders: list[Command | None] = [None]
         self._needs: list[tuple[Command, str, int]] = []
+        self._known = value
+        """The latest total that the semaphore is known to have had."""
 
     def signal(self, sender: Command, amount: int) -> None:
         self._totals.append(self._totals[-1] + amount)
+        self._senders.append(sender)
+        self._known = self._totals[-1]
+
+    def expect(self, sender: Command) -> None:
+        """Another chip has queued a send that will add 1. Its sends land in that order."""
+        self._totals.append(self._totals[-1] + 1)
         self._senders.append(sender)
 
     def passed(self, waiter: Command, wait: commands.Wait) -> None:
@@ -31,8 +39,9 @@ class Ledger:
             need = self._consumed
         else:
             # The threshold wraps, so it stands for the nearest total that would show as it.
-            ahead = wait.amount - (self._totals[-1] - self._consumed)
-            need = self._totals[-1] + (ahead + _WRAP // 2) % _WRAP - _WRAP // 2
+            ahead = wait.amount - (self._known - self._consumed)
+            need = self._known + (ahead + _WRAP // 2) % _WRAP - _WRAP // 2
+        self._known = max(self._known, need)
         self._needs.append((waiter, self.text(wait), need))
 
     def text(self, wait: commands.Wait) -> str:

@@ -18,7 +18,10 @@ def mesh_map(recording: Recording) -> str:
         up = (f"  ^ {traffic(lower, upper)}" for upper, lower in pairs)
         return ["".join(cell.ljust(_NODE + _LINK) for cell in cells) for cells in (down, up)]
 
-    lines = ["Bytes on each link, and their share of a word a cycle:", "[hub]", *between([(hub, 0)])]
+    title = (
+        f"Bytes on each link inside {recording.prefix}".rstrip() if recording.prefix else "Bytes on each link"
+    )
+    lines = [f"{title}, and their share of a word a cycle:", "[hub]", *between([(hub, 0)])]
     for first in range(0, hub, cols):
         row, last = range(first, first + cols - 1), first + cols - 1
         east = (f"[tile {n}]".ljust(_NODE) + f"{traffic(n, n + 1)} >".center(_LINK) for n in row)

@@ -29,9 +29,10 @@ def trace_lines(recording: Recording) -> Iterator[str]:
         "operations": [asdict(work) for work in recording.operations()],
         "commands": recording.issued,
         "bottleneck": find_bottleneck(recording).name,
-        "engines": [engine._asdict() for engine in recording.engines],
+        "engines": [engine._asdict() for engine in recording.public_engines()],
         "links": [
-            {"from": one, "to": other, "bytes": sent} for (one, other), sent in recording.links.items()
+            {"from": one, "to": other, "bytes": sent}
+            for (one, other), sent in recording.public_links().items()
         ],
         "dram": recording.dram and recording.dram._asdict(),
         "error": recording.error,
@@ -44,18 +45,21 @@ def trace_lines(recording: Recording) -> Iterator[str]:
 
 def _events(recording: Recording) -> Iterator[dict[str, Any]]:
     lanes = dict(zip(recording.commands, recording.lanes(), strict=True))
+    config, chips = recording.config, recording.chips
 
     def place(queue: int, lane: int) -> dict[str, int]:
-        return {"pid": recording.engines[queue].tile + 1, "tid": (queue + 1) * _LANES + lane}
+        process = recording.chip_of(queue) if chips else recording.engines[queue].tile
+        return {"pid": process + 1, "tid": (queue + 1) * _LANES + lane}
 
     def at(command: Command) -> dict[str, int]:
         return place(command.queue, lanes[command])
 
-    for tile in range(recording.config.nodes):
-        name = recording.config.node_name(tile)
-        yield {"ph": "M", "name": "process_name", "pid": tile + 1, "args": {"name": name}}
+    processes = [chip.prefix.rstrip() for chip in chips] or map(config.node_name, range(config.nodes))
+    for process, name in enumerate(processes):
+        yield {"ph": "M", "name": "process_name", "pid": process + 1, "args": {"name": name}}
     for queue, lane in sorted({(command.queue, lane) for command, lane in lanes.items()}):
-        name = recording.engines[queue].engine + (f" +{lane}" if lane else "")
+        name = recording.track(queue) if chips else recording.engines[queue].engine
+        name += f" +{lane}" if lane else ""
         yield {"ph": "M", "name": "thread_name", **place(queue, lane), "args": {"name": name}}
 
     for command in recording.commands:
@@ -64,6 +68,7 @@ def _events(recording: Recording) -> Iterator[dict[str, Any]]:
             "state": command.state,
             "macs": command.macs,
             "memory_bytes": command.memory_bytes,
+            "network_bytes": command.network_bytes,
             "waits": [wait.text for wait in command.waits],
             "signals": command.signals,
         }

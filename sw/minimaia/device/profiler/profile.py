@@ -10,9 +10,10 @@ from minimaia_hw.spec.errors import ConfigError, Error
 from ...base.files import make_directory, replacing
 from ...runtime import Runtime
 from .bottleneck import find_bottleneck
+from .follower import Tracer
 from .perfetto import trace_lines
-from .recorder import Recorder, Tracer
-from .recording import EngineCycles, Recording
+from .recorder import Cabling, Recorder
+from .recording import Cable, ChipEngineCycles, EngineCycles, Recording
 from .report import report
 from .summary import summary
 
@@ -21,7 +22,7 @@ NEEDS_RTL = "profiling needs the 'rtl' backend, or 'estimate': no other records 
 
 
 class Profile:
-    """What ran in a `with device.profile()` block. It is ready once the block has ended, however it did."""
+    """What ran in the `profile()` block of a device or a pod. It is ready once that has ended, in any way."""
 
     def __init__(self) -> None:
         self._recording: Recording | None = None
@@ -32,14 +33,20 @@ class Profile:
         return self._ready().total.cycles
 
     @property
-    def engines(self) -> list[EngineCycles]:
-        """Each has `tile`, `engine`, and its cycles: `busy`, `semaphore`, `bank`, `memory` and `empty`."""
-        return list(self._ready().engines)
+    def engines(self) -> list[EngineCycles | ChipEngineCycles]:
+        """Each has `tile`, `engine`, and its cycles: `busy`, `semaphore`, `bank`, `memory` and `empty`.
+
+        In a pod, each has its `chip` too.
+        """
+        return list(self._ready().public_engines())
 
     @property
-    def links(self) -> dict[tuple[int, int], int]:
-        """In a cluster, the bytes that each node sent to each neighbour. The hub is the last node."""
-        return dict(self._ready().links)
+    def links(self) -> dict[Cable, int]:
+        """In a cluster, the bytes that each node sent to each neighbour. The hub is the last node.
+
+        In a pod, the bytes of the frames that each chip, or the "switch", sent to each neighbour.
+        """
+        return self._ready().public_links()
 
     @property
     def bottleneck(self) -> str:
@@ -67,22 +74,25 @@ class Profile:
 
 
 @contextmanager
-def profiling(runtime: Runtime) -> Iterator[Profile]:
-    driver, backend, profile = runtime.driver, runtime.driver.backend, Profile()
-    if not isinstance(backend, Tracer):
+def profiling(runtime: Runtime, pod: Cabling | None = None) -> Iterator[Profile]:
+    """Of one chip, or with `pod` of all its peers."""
+    drivers, profile = [chip.driver for chip in (runtime.peers if pod else [runtime])], Profile()
+    if not isinstance(runtime.driver.backend, Tracer):
         raise ConfigError(NEEDS_RTL)
-    if driver.observer is not None:
-        raise Error("this device is already being profiled")
+    if any(driver.observer for driver in drivers):
+        raise Error(f"{'a chip of this pod' if pod else 'this device'} is already being profiled")
     runtime.synchronize()
-    recorder = Recorder(driver, backend)
+    recorder = Recorder(drivers, pod)
 
     def finish(error: str | None) -> None:
-        driver.observe(None)
+        for driver in drivers:
+            driver.observe(None)
         profile._absence = "this profile was lost: the device was closed, or its simulation stopped"
         profile._recording = recorder.finish(error)
 
     try:
-        driver.observe(recorder)
+        for driver, follower in zip(drivers, recorder.followers.values(), strict=True):
+            driver.observe(follower)
         yield profile
         runtime.synchronize()
     except BaseException as error:

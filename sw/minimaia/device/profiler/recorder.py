@@ -1,186 +1,135 @@
-"""Joins the commands that the driver issues with the times that the chip's trace ports give them."""
+"""Makes the recording of one chip, or of all the chips of a pod on one time axis."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator
-from typing import Protocol, runtime_checkable
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import NamedTuple, Protocol, runtime_checkable
 
-import numpy as np
-from numpy.typing import NDArray
+from minimaia_hw.spec.backend import PodBackend
+from minimaia_hw.spec.registers import PORT_COUNTERS, network_address
+from minimaia_hw.spec.topology import SWITCH, Topology
 
-from minimaia_hw.spec import registers
-from minimaia_hw.spec.commands import Header, decode, members
-from minimaia_hw.spec.config import SEMAPHORES
-
-from ...driver.counters import read_counter, read_counters, read_dram, read_links
+from ...driver.counters import read_counter
 from ...driver.driver import Driver
-from ...driver.energy import joules, read_table
-from ...driver.memory import Storage
-from ...driver.observer import Operation
-from ...driver.queue import Entry, Queue, queue_index
-from ...driver.reports import Names
-from .describe import describe
-from .ledger import Ledger
-from .recording import Command, EngineCycles, Recording, Wait, Work, mean_rate
+from ...driver.energy import read_table
+from .follower import Follower
+from .meter import Meter
+from .recording import Cable, Command, Recording, Work, mean_rate
 from .useful import Tally
 
-_COUNTERS = (
-    registers.Queue.BUSY_CYCLES,
-    registers.Queue.SEMAPHORE_STALLS,
-    registers.Queue.BANK_STALLS,
-    registers.Queue.MEMORY_STALLS,
-    registers.Queue.EMPTY_CYCLES,
-)
+_ROUNDING = 3
+"""The cycles by which a command may seem to end after its span. None ends so soon into the next."""
 
 
 @runtime_checkable
-class Tracer(Protocol):
-    def trace(self, on: bool) -> Iterable[tuple[int, int, int]]:
-        """The events since the last call: a cycle, and masks of the queues that started and completed."""
+class TracedPod(Protocol):
+    """A timed `PodBackend`, with what the chips' own counters cannot see."""
+
+    def busy_spans(self, on: bool) -> Sequence[Sequence[tuple[float, float]]]:
+        """By chip, the spans of the pod's `cycles` since the last call in which its own `CYCLES` counted."""
+
+    def switch_bytes(self) -> Mapping[int, int]:
+        """Of the frames that the switch has sent to each chip."""
+
+
+class Cabling(NamedTuple):
+    backend: PodBackend
+    topology: Topology
 
 
 class Recorder:
-    """An `Observer`. It reads registers only at its start, when the device must be idle, and at its end."""
+    """The chips must be idle at first. Each of `followers` is to observe its driver."""
 
-    def __init__(self, driver: Driver, tracer: Tracer) -> None:
-        self._driver, self._tracer = driver, tracer
-        self._prices = read_table()
+    def __init__(self, drivers: Sequence[Driver], pod: Cabling | None) -> None:
+        self._prices, self._tally = read_table(), Tally()
         self._commands: list[Command] = []
-        self._tally, self._operation = Tally(), -1
-        self._names: dict[int, Names] = {}
-        """By operation. A program's names are gone from the driver by the time that its trace is read."""
-        self._waiting: list[deque[tuple[Command, bytes]]] = [deque() for _ in driver.queues]
-        self._running: list[deque[tuple[Command, Header]]] = [deque() for _ in driver.queues]
-        self._free_since = [0] * len(driver.queues)
-        self._ledgers: dict[tuple[int, int], Ledger] = {}
-        for tile in range(driver.config.nodes):
-            for number in range(SEMAPHORES):
-                value = driver.backend.read_register(registers.semaphore_address(tile, number))
-                self._open_ledger(tile, number, value)
-        self._before, self._stalls_before = read_counters(driver.backend, driver.config), self._stalls()
-        self._links_before = read_links(driver.backend, driver.config)
-        self._dram_before = read_dram(driver.backend)
-        self._origin = self._before.cycles or 0
-        self._now = 0
-        tracer.trace(True)
-
-    def operation(self, operation: Operation) -> None:
-        self._operation = self._tally.add(operation)
-        self._names[self._operation] = self._driver.names
-
-    def kept(self, storage: Storage) -> None:
-        self._tally.keep(storage)
-
-    def issued(self, queue: Queue, entry: Entry) -> None:
-        command = Command(queue_index(queue.tile, queue.engine), self._operation, entry.source)
-        command.start = self._now  # Kept only if it never starts.
-        self._commands.append(command)
-        self._waiting[command.queue].append((command, entry.command))
-
-    def semaphore_set(self, tile: int, semaphore: int, value: int) -> None:
-        self._catch_up(go_on=True)
-        self._settle(self._ledgers[tile, semaphore])
-        self._open_ledger(tile, semaphore, value)
-
-    def was_reset(self) -> None:
-        self._catch_up(go_on=True)
-        self._abandon()
-        for tile, number in self._ledgers:
-            self._open_ledger(tile, number, 0)
+        self._meters = [Meter(driver) for driver in drivers]
+        self._pod = _PodMeter(drivers, pod) if pod else None
+        self.followers: dict[int, Follower] = {}
+        for chip, driver in enumerate(drivers):
+            peers = self.followers if pod else {}
+            self.followers[chip] = Follower(driver, self._tally, self._commands, peers)
 
     def finish(self, error: str | None) -> Recording:
-        self._catch_up(go_on=False)
-        driver = self._driver
-        used = read_counters(driver.backend, driver.config) - self._before
-        cycles, spent = used.cycles or 0, self._stalls() - self._stalls_before
-        if error is not None:
-            # The device may not be idle. Then one counter of each engine has run on since CYCLES was read.
-            for row, rise in zip(spent, self._stalls() - self._stalls_before - spent, strict=True):
-                row[rise.argmax()] = max(0, row[rise.argmax()] - (row.sum() - cycles))
-        engines = [
-            EngineCycles(queue.tile, queue.engine.name.lower(), *row.tolist())
-            for queue, row in zip(driver.queues, spent, strict=True)
+        for follower in self.followers.values():
+            follower.stop()
+        clocks = self._pod.stop() if self._pod else []
+        chips = [
+            meter.finish(self._prices, clocks[chip].cycles if clocks else None, failed=error is not None)
+            for chip, meter in enumerate(self._meters)
         ]
-        self._now = max(self._now, cycles)
-        self._abandon()
-        calls = self._tally.calls(self._commands)
-        total = Work("whole profile", 1, cycles, used.macs, used.bytes_read + used.bytes_written)
-        total.rate = mean_rate(set(calls))
-        total.useful_macs = sum(call.useful_macs for call in set(calls))
-        total.compulsory_bytes = sum(call.compulsory_bytes for call in set(calls))
-        shown = [command for command in self._commands if command.name]
-        sent = read_links(driver.backend, driver.config)
-        links = {link: sent[link] - before for link, before in self._links_before.items()}
-        before, after = self._dram_before, read_dram(driver.backend)
-        dram = after - before if after and before else None
-        energy, issued = joules(used.activity, self._prices) if used.activity else {}, len(self._commands)
-        details = links, dram, energy, used.estimated
-        return Recording(driver.config, total, engines, shown, issued, calls, error, *details)
-
-    def _stalls(self) -> NDArray[np.int64]:
-        def read(queue: Queue, counter: registers.Register) -> int:
-            return read_counter(queue.backend, registers.queue_address(queue.tile, queue.engine, counter))
-
-        return np.array([[read(queue, counter) for counter in _COUNTERS] for queue in self._driver.queues])
-
-    def _open_ledger(self, tile: int, number: int, value: int) -> None:
-        self._ledgers[tile, number] = Ledger(self._driver.names.semaphore(tile, number), value)
-
-    def _settle(self, ledger: Ledger) -> None:
-        for waiter, wait in ledger.settle():
-            waiter.waits.append(wait)
-
-    def _catch_up(self, *, go_on: bool) -> None:
-        for cycle, started, completed in self._tracer.trace(go_on):
-            self._now = cycle - self._origin
-            for queue in _bits(completed):
-                command, header = self._running[queue].popleft()
-                self._end(command)
-                command.state = "complete"
-                for signal in header.signals:
-                    if signal.amount:
-                        node = self._driver.queues[queue].tile
-                        name = self._names[command.operation].signalled(node, signal)
-                        command.signals.append(f"{signal.amount} to {name}")
-                        for target in members(signal.nodes) or [node]:
-                            self._ledgers[target, signal.semaphore].signal(command, signal.amount)
-            for queue in _bits(started):
-                command, header = self._next(queue)
-                command.state, command.start = "unfinished", self._now
-                self._running[queue].append((command, header))
-                for wait in header.waits:
-                    if wait.mode:
-                        self._ledger(queue, wait.semaphore).passed(command, wait)
-
-    def _abandon(self) -> None:
-        """End the commands that a fault, a deadlock or an exception has left behind."""
-        for queue, (running, waiting) in enumerate(zip(self._running, self._waiting, strict=True)):
-            while running:
-                self._end(running.popleft()[0])
-            if waiting:
-                command, header = self._next(queue)
-                command.start = max(command.start, self._free_since[queue])
-                self._end(command)
-                for wait in header.waits:
-                    if wait.mode:
-                        command.waits.append(Wait(self._ledger(queue, wait.semaphore).text(wait), None))
-            waiting.clear()
-        for ledger in self._ledgers.values():
-            self._settle(ledger)
-
-    def _next(self, queue: int) -> tuple[Command, Header]:
-        command, encoded = self._waiting[queue].popleft()
-        header, body = decode(encoded)
-        command.name, command.macs, command.transfer, command.rate = describe(
-            self._driver.config, self._driver.queues[queue].engine, body, self._names[command.operation]
-        )
-        return command, header
-
-    def _end(self, command: Command) -> None:
-        command.end = self._free_since[command.queue] = max(self._now, command.start + 1)
-
-    def _ledger(self, queue: int, semaphore: int) -> Ledger:
-        return self._ledgers[self._driver.queues[queue].tile, semaphore]
+        for follower, chip in zip(self.followers.values(), chips, strict=True):
+            follower.abandon(chip.total.cycles)
+        recording = self._pod.join(chips, clocks, self._commands) if self._pod else chips[0]
+        recording.commands = [command for command in self._commands if command.name]
+        recording.issued, recording.error = len(self._commands), error
+        recording.calls = self._tally.calls(self._commands)
+        total, calls = recording.total, set(recording.calls)
+        total.useful_macs = sum(call.useful_macs for call in calls)
+        total.compulsory_bytes = sum(call.compulsory_bytes for call in calls)
+        for part in recording, *chips:
+            part.total.rate = mean_rate(calls)
+        return recording
 
 
-def _bits(mask: int) -> Iterator[int]:
-    return (bit for bit in range(mask.bit_length()) if mask >> bit & 1)
+class _Clock:
+    """Turns a chip's own cycles, which stand still while it is idle, into the pod's."""
+
+    def __init__(self, spans: Sequence[tuple[float, float]], origin: int) -> None:
+        *self._starts, total = accumulate((end - start for start, end in spans), initial=0.0)
+        """Of the spans, in the chip's own cycles."""
+        self._lags = [
+            round(start - origin - own) for (start, _), own in zip(spans, self._starts, strict=True)
+        ]
+        self.cycles = round(total)
+
+    def move(self, command: Command) -> None:
+        """A chip is never idle during a command, so the span in which it ends holds all of it."""
+        if spans := bisect_right(self._starts, command.end - _ROUNDING):
+            command.start += self._lags[spans - 1]
+            command.end += self._lags[spans - 1]
+
+
+class _PodMeter:
+    """A pod's time and links."""
+
+    def __init__(self, drivers: Sequence[Driver], pod: Cabling) -> None:
+        assert isinstance(pod.backend, TracedPod)
+        self._drivers, self._backend, self._topology = drivers, pod.backend, pod.topology
+        self._cables = self._read_cables()
+        self._backend.busy_spans(True)
+        self._origin = self._end = self._backend.cycles or 0
+
+    def stop(self) -> list[_Clock]:
+        spans, self._end = self._backend.busy_spans(False), self._backend.cycles or 0
+        return [_Clock(own, self._origin) for own in spans]
+
+    def join(self, chips: list[Recording], clocks: list[_Clock], commands: list[Command]) -> Recording:
+        """Puts the chips and the commands on the pod's time. An idle chip's queues are empty."""
+        total, energy = Work("whole profile", 1, self._end - self._origin), defaultdict[str, float](float)
+        for chip in chips:
+            idle, chip.total.cycles = total.cycles - chip.total.cycles, total.cycles
+            chip.engines = [engine._replace(empty=engine.empty + idle) for engine in chip.engines]
+            total.macs += chip.total.macs
+            total.memory_bytes += chip.total.memory_bytes
+            for block, spent in chip.energy.items():
+                energy[block] += spent
+        pod = Recording(chips[0].config, total, [engine for chip in chips for engine in chip.engines])
+        pod.chips, pod.energy, pod.estimated = chips, dict(energy), chips[0].estimated
+        pod.cables = {cable: sent - self._cables[cable] for cable, sent in self._read_cables().items()}
+        for command in commands:
+            clocks[pod.chip_of(command.queue)].move(command)
+        return pod
+
+    def _read_cables(self) -> dict[Cable, int]:
+        cables: dict[Cable, int] = {}
+        from_switch = self._backend.switch_bytes()
+        for chip, (driver, ports) in enumerate(zip(self._drivers, self._topology.neighbours, strict=True)):
+            for far, counter in zip(ports, PORT_COUNTERS, strict=False):
+                if far is not None:
+                    sent = read_counter(driver.backend, network_address(driver.config, counter))
+                    cables[chip, "switch" if far == SWITCH else far] = sent
+                if far == SWITCH:
+                    cables["switch", chip] = from_switch.get(chip, 0)
+        return cables

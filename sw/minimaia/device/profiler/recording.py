@@ -1,7 +1,7 @@
-"""What a profile holds. Times are cycles of the hardware's counter, from the start of the profile."""
+"""What a profile holds. Times are cycles of the hardware's counter, or of a pod, from the profile's start."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -13,6 +13,9 @@ from ...base.view import View
 
 FORMAT_VERSION = 1
 """Of the trace's own fields, and of the report's data."""
+
+Cable = tuple[int | str, int | str]
+"""One direction of a link of a pod. An end is a chip's number, or "switch"."""
 
 
 class EngineCycles(NamedTuple):
@@ -27,6 +30,21 @@ class EngineCycles(NamedTuple):
     def share(self, *causes: str) -> float:
         total = sum(getattr(self, cause) for cause in CAUSES)
         return sum(getattr(self, cause) for cause in causes) / total if total else 0.0
+
+    @property
+    def occupied(self) -> float:
+        return self.share("busy", "bank", "memory")
+
+
+class ChipEngineCycles(NamedTuple):
+    chip: int
+    tile: int
+    engine: str
+    busy: int
+    semaphore: int
+    bank: int
+    memory: int
+    empty: int
 
 
 CAUSES = EngineCycles._fields[2:]
@@ -53,6 +71,7 @@ class Command:
     rate: int = 1
     """The multiple of the BF16 peak at which the array can do them."""
     transfer: Transfer | None = None
+    network_bytes: int = 0
     state: Literal["never started", "unfinished", "complete"] = "never started"
     start: int = 0
     end: int = 0
@@ -93,8 +112,8 @@ class Work:
     def share_of_peak(self, config: Config) -> float:
         return self.macs / (self.cycles * self.rate * config.macs_per_cycle)
 
-    def share_of_roofline(self, config: Config) -> float:
-        fewest = roofline_cycles(config, self.useful_macs, self.compulsory_bytes, self.rate)
+    def share_of_roofline(self, config: Config, chips: int) -> float:
+        fewest = roofline_cycles(config, self.useful_macs, self.compulsory_bytes, self.rate) / chips
         return fewest / self.cycles if self.cycles else 0.0
 
 
@@ -110,12 +129,13 @@ class Recording:
     total: Work
     """Its traffic is from the hardware's counters, so with command fetch and whole beats."""
     engines: list[EngineCycles]
-    commands: list[Command]
+    """In a pod, those of one chip after the other."""
+    commands: list[Command] = field(default_factory=list)
     """In the order of issue. Of those that never started, only the first of each queue."""
-    issued: int
-    calls: list[Work]
+    issued: int = 0
+    calls: list[Work] = field(default_factory=list)
     """For each operation, its call. Several operations may share one."""
-    error: str | None
+    error: str | None = None
     """What ended the block, if it raised."""
     links: dict[tuple[int, int], int] = field(default_factory=dict)
     """In a cluster, the bytes that each node sent to each neighbour."""
@@ -124,14 +144,57 @@ class Recording:
     """Estimated joules, by block."""
     estimated: bool = False
     """Whether its times are estimates too."""
+    prefix: str = ""
+    """What the names of its nodes start with, if it is one chip of a pod."""
+    chips: list["Recording"] = field(default_factory=list)
+    """Of a pod: each chip's counters over all the pod's cycles, with its `links` and `dram`."""
+    cables: dict[Cable, int] = field(default_factory=dict)
+    """Of a pod: the bytes of the frames on each link."""
+
+    @property
+    def memory_load(self) -> float:
+        return self.total.memory_bytes / (max(self.total.cycles, 1) * self.config.memory_bytes_per_cycle)
+
+    def highest_load(self) -> float:
+        """Of a chip's memory, its mesh and its engines, leaving out the network."""
+        engines = (engine.occupied for engine in self.engines if engine.engine != "network")
+        return max(self.memory_load, *map(self.load, self.links), *engines)
+
+    def busiest(self, count: int) -> list["Recording"]:
+        """The chips with the highest loads, in the order of their numbers. A device is its own only chip."""
+        chips = self.chips or [self]
+        ranked = sorted(range(len(chips)), key=lambda number: -chips[number].highest_load())
+        return [chips[number] for number in sorted(ranked[:count])]
+
+    def public_engines(self) -> Sequence[EngineCycles | ChipEngineCycles]:
+        """Those of a pod say which chip they are on."""
+        return [
+            ChipEngineCycles(n, *x) for n, chip in enumerate(self.chips) for x in chip.engines
+        ] or self.engines
+
+    def public_links(self) -> dict[Cable, int]:
+        """Those between a pod's chips, or between a chip's nodes."""
+        return dict((self.cables if self.chips else self.links).items())
+
+    def cable_loads(self) -> list[tuple[str, int, float]]:
+        """Each link of a pod, busiest first: its name, its bytes, and their share of a byte a cycle."""
+        cycles = max(self.total.cycles, 1)
+        return [
+            (" to ".join(x if isinstance(x, str) else f"chip {x}" for x in ends), sent, sent / cycles)
+            for ends, sent in sorted(self.cables.items(), key=lambda item: -item[1])
+        ]
 
     def load(self, link: tuple[int, int]) -> float:
         """The words that crossed a link, for each cycle. Its two data planes can carry one each."""
         return self.links[link] / self.config.word_bytes / max(self.total.cycles, 1)
 
     def track(self, queue: int) -> str:
+        """An engine's name within its chip."""
         tile, engine, *_ = self.engines[queue]
         return f"{self.config.node_name(tile)} {engine}" if self.config.has_mesh else engine
+
+    def chip_of(self, queue: int) -> int:
+        return queue // len((self.chips or [self])[0].engines)
 
     def lanes(self) -> list[int]:
         """For each command, the first row of its engine in which it overlaps no other."""

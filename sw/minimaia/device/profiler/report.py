@@ -12,7 +12,7 @@ from .dram import dram_report
 from .recording import CAUSES, FORMAT_VERSION, Recording
 from .summary import operation_table, troubles
 
-_SCRIPTS = ("page.js", "roofline.js", "mesh.js", "bars.js", "timeline.js")
+_SCRIPTS = ("page.js", "pod.js", "roofline.js", "mesh.js", "bars.js", "timeline.js")
 
 
 def report(recording: Recording) -> str:
@@ -42,7 +42,8 @@ def _data(recording: Recording) -> dict[str, Any]:
         ]
         for command, lane in zip(recording.commands, recording.lanes(), strict=True)
     ]
-    config = recording.config
+    config, (busiest,) = recording.config, recording.busiest(1)
+    chips = recording.chips or [recording]
     return {
         "format": "minimaia-report",
         "version": FORMAT_VERSION,
@@ -52,11 +53,17 @@ def _data(recording: Recording) -> dict[str, Any]:
         "estimated": recording.estimated,
         "troubles": troubles(recording),
         "engines": [
-            {"name": recording.track(queue), "cycles": {cause: getattr(engine, cause) for cause in CAUSES}}
-            for queue, engine in enumerate(recording.engines)
+            {"name": chip.prefix + chip.track(queue), "cycles": {x: getattr(engine, x) for x in CAUSES}}
+            for chip in chips
+            for queue, engine in enumerate(chip.engines)
         ],
-        "links": [[*link, sent, recording.load(link)] for link, sent in recording.links.items()],
-        "dram": dram_report(recording),
+        "chips": len(chips),
+        "busiest": busiest.prefix.rstrip(),
+        "cables": recording.cable_loads(),
+        "links": [
+            [*link, sent, busiest.load(link)] for link, sent in busiest.links.items() if config.is_cluster
+        ],
+        "dram": dram_report(busiest),
         "estimated_energy": [[block, x, in_units(x)] for block, x in recording.energy.items() if x],
         "operations": [asdict(work) for work in recording.operations()],
         "table": operation_table(recording),

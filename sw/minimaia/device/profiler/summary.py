@@ -7,7 +7,7 @@ from .dram import dram_summary
 from .mesh_map import mesh_map
 from .recording import CAUSES, Recording
 
-LISTED_OPERATIONS = 10
+LISTED_OPERATIONS, LISTED_CHIPS, LISTED_CABLES = 10, 4, 12
 
 
 def summary(recording: Recording) -> str:
@@ -15,15 +15,22 @@ def summary(recording: Recording) -> str:
     parts = ["\n".join([f"Bottleneck: {name}. {evidence}", f"{totals(recording)}.", *troubles(recording)])]
     if recording.total.cycles:
         engines = [
-            [recording.track(queue), *(f"{engine.share(cause):.1%}" for cause in CAUSES)]
-            for queue, engine in enumerate(recording.engines)
+            [chip.prefix + chip.track(queue), *(f"{engine.share(cause):.1%}" for cause in CAUSES)]
+            for chip in recording.busiest(LISTED_CHIPS)
+            for queue, engine in enumerate(chip.engines)
         ]
         parts.append(align([["engine", *CAUSES], *engines]))
-    parts += dram_summary(recording)
+        parts[-1] += _more(len(recording.chips) - LISTED_CHIPS, "chips with less to do")
+    if cables := recording.cable_loads():
+        listed = ([name, f"{sent:,}", f"{load:.1%}"] for name, sent, load in cables[:LISTED_CABLES])
+        parts.append(align([["link", "bytes", "of its time"], *listed]))
+        parts[-1] += _more(len(cables) - LISTED_CABLES, "more")
+    (busiest,) = recording.busiest(1)
+    parts += dram_summary(busiest)
     if recording.energy:
         parts.append(f"Estimated energy: {describe_energy(recording.energy)}.")
-    if recording.links:
-        parts.append(mesh_map(recording))
+    if recording.config.is_cluster:
+        parts.append(mesh_map(busiest))
     if lines := recording.inner_lines()[:LISTED_OPERATIONS]:
         listed = ([_printable(line), f"{commands:,}", f"{cycles:,}"] for line, commands, cycles in lines)
         parts.append(align([["line", "commands", "cycles"], *listed]))
@@ -31,9 +38,12 @@ def summary(recording: Recording) -> str:
     if rows:
         listed = ([_printable(op), *cells] for op, *cells in rows[:LISTED_OPERATIONS])
         parts.append(align([headings, *listed]))
-    if len(rows) > LISTED_OPERATIONS:
-        parts[-1] += f"\nand {len(rows) - LISTED_OPERATIONS:,} more, in the report"
+    parts[-1] += _more(len(rows) - LISTED_OPERATIONS, "more")
     return "\n".join(map(_printable, "\n\n".join(parts).split("\n")))
+
+
+def _more(count: int, what: str) -> str:
+    return f"\nand {count:,} {what}, in the report" if count > 0 else ""
 
 
 def _printable(text: str) -> str:
@@ -43,6 +53,7 @@ def _printable(text: str) -> str:
 
 def totals(recording: Recording) -> str:
     total, cycles = recording.total, "estimated cycles" if recording.estimated else "cycles"
+    cycles += f" on {len(recording.chips):,} chips" if recording.chips else ""
     return (
         f"{total.cycles:,} {cycles}, {recording.issued:,} commands, {total.macs:,} MACs, "
         f"{total.memory_bytes:,} bytes of memory traffic.\n"
@@ -62,5 +73,6 @@ def operation_table(recording: Recording) -> list[list[str]]:
     for work in recording.operations():
         traffic = work.memory_bytes, work.compulsory_bytes, work.excess_bytes
         counts = (f"{count:,}" for count in (work.calls, work.cycles, work.useful_macs, *traffic))
-        rows.append([work.name, *counts, f"{work.share_of_roofline(recording.config):.1%}"])
+        share = work.share_of_roofline(recording.config, len(recording.chips) or 1)
+        rows.append([work.name, *counts, f"{share:.1%}"])
     return rows

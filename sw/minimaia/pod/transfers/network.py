@@ -8,7 +8,7 @@ from typing import NamedTuple
 from minimaia_hw.spec.errors import DeviceError
 from minimaia_hw.spec.topology import Topology
 
-from ...base.calls import active_call
+from ...base.calls import Call, active_call
 from ...base.source import caller
 from ...driver.memory import Storage
 from ...driver.observer import Operation
@@ -45,9 +45,10 @@ class Network:
             for hub in self.hubs:
                 hub.close_inboxes()
         source, self._was_cut_short = f"{name} at {caller()}", False
+        call = active_call.get() or Call()
         with ExitStack() as stack:
             for chip, (reads, writes) in uses.items():
-                operation = Operation(source, reads, writes, active_call.get())
+                operation = Operation(source, reads, writes, call)
                 stack.enter_context(self.hubs[chip].runtime.scheduling(operation, [*reads, *writes]))
                 self.hubs[chip].begin(source)
             self._was_cut_short = True

@@ -1,7 +1,7 @@
 """Frames, the cables and the switch that carry them, and the order in which a pod's nodes run."""
 
 import random
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from heapq import heappop, heappush
 from itertools import count
@@ -49,6 +49,8 @@ class Wires:
         self._nodes: list[Node] = [*chips, self._switch]
         self._topology, self._random = topology, random.Random(impairments.seed).random
         self._loss, self._damage = impairments.loss, impairments.damage
+        self.switch_bytes = Counter[int]()
+        """Of the frames that the switch has sent to each chip."""
         self._due = [inf] * len(self._nodes)
         self._turns: list[tuple[float, int]] = []
 
@@ -114,5 +116,6 @@ class _Switch:
             if sum([size for _, size in stored]) + frame.size <= SWITCH_BUFFER_BYTES:
                 start = max(now + SWITCH_LATENCY, stored[-1][0] + GAP_BYTES if stored else 0)
                 stored.append((start + PREAMBLE_BYTES + frame.size, frame.size))
+                self._wires.switch_bytes[chip] += frame.size
                 self._wires.carry(SWITCH, chip, start, frame)
         return arriving[0][0] if arriving else inf

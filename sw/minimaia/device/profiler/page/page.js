@@ -3,6 +3,9 @@ const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const whole = (number) => Math.round(number).toLocaleString("en-US");
 const percent = (share, digits = 1) => `${(100 * (share || 0)).toFixed(digits)}%`;
+// A pod's roofs are those of all its chips together.
+const peakMacs = data.chips * data.config.macs_per_cycle;
+const bandwidth = data.chips * data.config.memory_bytes_per_cycle;
 
 const PALETTE = ["#3b6fd4", "#d9732b", "#8a55c4", "#1d8f9e", "#c4487c", "#6d8f24", "#9a6b43", "#5f6c82"];
 const colours = new Map(data.operations.map(({ name }, index) => [name, PALETTE[index % PALETTE.length]]));
@@ -36,29 +39,16 @@ function explain(element, lines) {
   element.onpointerleave = () => showTip();
 }
 
-{
-  const { config, total, bottleneck, troubles } = data;
-  byId("device").textContent =
-    `minimaia profile: ${config.macs_per_cycle} MAC/cycle, ${config.vector_lanes} lanes, ` +
-    `${config.sram_kib} KiB of SRAM, memory at ${config.memory_bytes_per_cycle} B/cycle`;
-  byId("bottleneck").textContent = `Bottleneck: ${bottleneck.name}`;
-  byId("evidence").textContent = bottleneck.evidence;
-  byId("troubles").textContent = troubles.join("\n");
-  byId("troubles").hidden = !troubles.length;
+// A large pod is shown a few chips at a time.
+const CHIPS_SHOWN = 4;
+function ofShownChips(engines) {
+  const [first, each] = [Number(byId("chips").value), engines.length / data.chips];
+  return engines.slice(first * each, (first + CHIPS_SHOWN) * each);
+}
 
-  for (const [name, value] of Object.entries({
-    [data.estimated ? "estimated cycles" : "cycles"]: whole(total.cycles),
-    commands: whole(total.commands),
-    "of peak MACs": percent(total.macs / total.cycles / (total.rate * config.macs_per_cycle)),
-    "of bandwidth": percent(total.memory_bytes / total.cycles / config.memory_bytes_per_cycle),
-    "of traffic is excess": percent(1 - total.compulsory_bytes / total.memory_bytes),
-  })) {
-    const pair = add(byId("totals"), "div");
-    add(pair, "dd", value);
-    add(pair, "dt", name);
-  }
-
-  for (const { name, cycles } of data.engines) {
+function drawEngines() {
+  byId("engines").replaceChildren();
+  for (const { name, cycles } of ofShownChips(data.engines)) {
     add(byId("engines"), "span", name);
     const bar = add(byId("engines"), "div", "", { class: "bar" });
     const sum = Object.values(cycles).reduce((a, b) => a + b) || 1;
@@ -69,6 +59,32 @@ function explain(element, lines) {
       explain(part, [`${name}: ${CAUSES[cause]}`, `${whole(count)} cycles, ${percent(share)}`]);
     }
   }
+}
+
+{
+  const { config, total, bottleneck, troubles } = data;
+  byId("device").textContent =
+    `minimaia profile: ${data.chips > 1 ? `${whole(data.chips)} chips, each with ` : ""}` +
+    `${config.macs_per_cycle} MAC/cycle, ${config.vector_lanes} lanes, ` +
+    `${config.sram_kib} KiB of SRAM, memory at ${config.memory_bytes_per_cycle} B/cycle`;
+  byId("bottleneck").textContent = `Bottleneck: ${bottleneck.name}`;
+  byId("evidence").textContent = bottleneck.evidence;
+  byId("troubles").textContent = troubles.join("\n");
+  byId("troubles").hidden = !troubles.length;
+
+  for (const [name, value] of Object.entries({
+    [data.estimated ? "estimated cycles" : "cycles"]: whole(total.cycles),
+    commands: whole(total.commands),
+    "of peak MACs": percent(total.macs / total.cycles / (total.rate * peakMacs)),
+    "of bandwidth": percent(total.memory_bytes / total.cycles / bandwidth),
+    "of traffic is excess": percent(1 - total.compulsory_bytes / total.memory_bytes),
+  })) {
+    const pair = add(byId("totals"), "div");
+    add(pair, "dd", value);
+    add(pair, "dt", name);
+  }
+
+  drawEngines();
   for (const [cause, meaning] of Object.entries(CAUSES)) {
     const item = add(byId("legend"), "span");
     add(item, "i", "", { class: cause });

@@ -2,9 +2,8 @@
 {
   const svg = byId("roofline");
   const [LEFT, RIGHT, TOP, BOTTOM] = [48, 508, 8, 254];
-  const bandwidth = data.config.memory_bytes_per_cycle;
   // Narrow formats have a higher roof. The one drawn is the highest that an op has.
-  const peakOf = (work) => work.rate * data.config.macs_per_cycle;
+  const peakOf = (work) => work.rate * peakMacs;
   const peak = Math.round([...data.operations, data.total].reduce((most, work) => Math.max(most, peakOf(work)), 0));
   const plottable = (work) => work.useful_macs && work.compulsory_bytes && work.cycles;
   const points = [...data.operations, data.total]

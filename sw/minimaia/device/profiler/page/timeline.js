@@ -3,7 +3,7 @@
   const canvas = byId("timeline");
   const pen = canvas.getContext("2d");
   const [AXIS, ROW, THIN_ROW, GAP, FEWEST_CYCLES] = [22, 18, 8, 10, 20];
-  const GUTTER = 12 + 7 * Math.max(...data.engines.map(({ name }) => name.length));
+  const GUTTER = 12 + 7 * data.engines.reduce((most, { name }) => Math.max(most, name.length), 0);
   const text = (index) => data.strings[index];
 
   const engines = data.engines.map(({ name }) => ({ name, lanes: [[]] }));
@@ -16,13 +16,17 @@
   const senders = (command) => command.waits.flatMap(([, sender]) => (sender === null ? [] : [commands[sender]]));
   for (const command of commands) for (const sender of senders(command)) sender.waiters.push(command);
 
-  let height = AXIS;
-  for (const engine of engines) {
-    engine.top = height + GAP / 2;
-    engine.row = engine.lanes.length > 4 ? THIN_ROW : ROW;
-    height += Math.max(ROW, engine.row * engine.lanes.length) + GAP;
+  let [height, shown] = [0, []];
+  function layOut() {
+    [height, shown] = [AXIS, ofShownChips(engines)];
+    for (const engine of shown) {
+      engine.top = height + GAP / 2;
+      engine.row = engine.lanes.length > 4 ? THIN_ROW : ROW;
+      height += Math.max(ROW, engine.row * engine.lanes.length) + GAP;
+    }
+    canvas.style.height = `${height}px`;
+    draw();
   }
-  canvas.style.height = `${height}px`;
 
   const length = commands.reduce((most, { end }) => Math.max(most, end), Math.max(data.total.cycles, FEWEST_CYCLES));
   let [first, span, pointed, dragged, pending] = [0, length, null, null, false];
@@ -74,7 +78,9 @@
   }
 
   function drawArrow(sender, waiter) {
-    const [x0, y0] = [xOf(sender.end), yOf(sender) + engines[sender.queue].row / 2];
+    if (![sender, waiter].every(({ queue }) => shown.includes(engines[queue]))) return;
+    // A send signals before its acknowledgement has come back.
+    const [x0, y0] = [xOf(Math.min(sender.end, waiter.start)), yOf(sender) + engines[sender.queue].row / 2];
     const [x1, y1] = [xOf(waiter.start), yOf(waiter) + engines[waiter.queue].row / 2];
     pen.beginPath();
     pen.moveTo(x0, y0);
@@ -92,7 +98,7 @@
     pen.scale(devicePixelRatio, devicePixelRatio);
     Object.assign(pen, { font: "11px system-ui, sans-serif", textBaseline: "middle", lineWidth: 1.5 });
     drawAxis(width);
-    for (const { lanes, row } of engines) for (const lane of lanes) drawLane(lane, row, width);
+    for (const { lanes, row } of shown) for (const lane of lanes) drawLane(lane, row, width);
     if (pointed) {
       const size = Math.max(1, (pointed.end - pointed.start) * scale);
       pen.strokeRect(xOf(pointed.start), yOf(pointed), size, engines[pointed.queue].row - 1);
@@ -103,7 +109,7 @@
     pen.fillStyle = "#5d6878";
     pen.fillText("cycle", 0, 10);
     pen.font = "13px system-ui, sans-serif";
-    for (const { name, top } of engines) {
+    for (const { name, top } of shown) {
       pen.fillStyle = "#1c2430";
       pen.fillText(name, 0, top + ROW / 2);
       pen.fillStyle = "#e4e8ee";
@@ -124,7 +130,7 @@
   }
 
   function commandAt(x, y) {
-    const engine = engines.findLast(({ top }) => top <= y);
+    const engine = shown.findLast(({ top }) => top <= y);
     const lane = engine?.lanes[Math.floor((y - engine.top) / engine.row)] ?? [];
     const command = lane[firstEndingAfter(lane, cycleAt(x - 1))];
     return x >= GUTTER && command?.start <= cycleAt(x + 1) ? command : null;
@@ -162,5 +168,6 @@
   byId("zoom-out").onclick = () => zoom(2);
   byId("zoom-all").onclick = canvas.ondblclick = () => show(0, length);
   addEventListener("resize", draw);
-  draw();
+  byId("chips").addEventListener("change", layOut);
+  layOut();
 }
