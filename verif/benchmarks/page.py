@@ -8,14 +8,14 @@ from string import Template
 
 from minimaia.base.files import replacing
 from minimaia.cli.bench import JSON_VERSION
-from minimaia.tools.bench import jobs, tables
+from minimaia.tools.bench import jobs, network, tables
 from minimaia.tools.bench.general import RANDOM_PREFIX
 from verif.docs.reference import table
 
 PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
 TEMPLATE = Path(__file__).with_name("performance.md.in")
-LEFT_OUT = ("check", "cycles/s", "estimate")
-"""Columns of the jobs' tables. Every check has passed, and the other two have sections of their own."""
+LEFT_OUT = ("check", "cycles/s", "estimate", "algbw", "resent")
+"""Columns of the jobs' tables. Every check has passed, and the next two have sections of their own."""
 
 
 def minilm_table(jobs):
@@ -36,6 +36,15 @@ def minilm_table(jobs):
     )
 
 
+def collectives_table(records):
+    """The busbw of each collective, with a column for each size."""
+    rows = {}
+    for record in records:
+        rows.setdefault(record["operation"], []).append(f"{record['busbw']:.2f}")
+    headings = ["busbw on a quad", *(f"{size // network.KIB} KiB" for size in network.SIZES)]
+    return table(headings, [[f"`{operation}`", *cells] for operation, cells in rows.items()])
+
+
 def random_line(records):
     """The range of the scores of random shapes, which are too many to list."""
     scores = [record["score"] for record in records]
@@ -54,6 +63,7 @@ def render(result, models):
     groups = jobs.groups(result["seed"])
     measured = {record["name"]: record for record in result["jobs"]}
     missing = [job for members in groups.values() for job in members if job.name not in measured]
+    missing += network.network_jobs()[len(result["network"]) :]
     if missing or "triton" not in groups or (result["config"], result["backend"]) != ("tile", "rtl"):
         raise ValueError("the page needs all of `minimaia bench all`, for `tile` on the RTL")
 
@@ -83,6 +93,8 @@ def render(result, models):
         cluster_reads=f"{min(reads):.2f}x to {max(reads):.2f}x",
         cluster_mean=tables.cluster_line(result["cluster"]),
         estimate=tables.estimate_line(result["estimate"]),
+        network=markdown(tables.network_table([x for x in result["network"] if x["target"]])),
+        collectives=collectives_table([x for x in result["network"] if not x["target"]]),
         simulator=markdown(tables.simulator_table(result["simulator"])),
     )
 

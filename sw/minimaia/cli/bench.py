@@ -21,8 +21,10 @@ from ..base.columns import align
 from ..base.files import replacing
 from ..device import Device
 from ..device.config_file import resolve_config
+from ..pod import Pod
 from ..tools.bench import estimate, jobs, runner, simulator, tables
 from ..tools.bench.job import Job
+from ..tools.bench.network import PodJob, network_jobs
 from ..tools.bench.runner import Record
 from ..tools.bench.simulator import Benchmark
 from ..tools.bench.triton_jobs import has_triton
@@ -33,7 +35,7 @@ DEFAULT = ("kernels", "nvdla")
 TYPICAL_SPEED = 100_000
 """Cycles a second, checks included. It gives the first estimate of a run's length."""
 
-Selection = list[tuple[str, Job | Benchmark]]
+Selection = list[tuple[str, Job | PodJob | Benchmark]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         metavar="JOB",
         help="a job, a pattern like 'gemm-*', or a group: kernels, nvdla, random, general, narrow, dram, "
-        f"estimate, triton, simulator or all (default: {' '.join(DEFAULT)})",
+        f"estimate, triton, network, simulator or all (default: {' '.join(DEFAULT)})",
     )
     parser.add_argument("--list", action="store_true", help="name the jobs, and run nothing")
     parser.add_argument("--seed", type=int, default=0, help="of the data and the random shapes (default: 0)")
@@ -86,6 +88,7 @@ def run(args: argparse.Namespace) -> bool:
 
 def _select(words: Sequence[str], seed: int) -> Selection:
     plan: Selection = [(group, job) for group, members in jobs.groups(seed).items() for job in members]
+    plan += [("network", job) for job in network_jobs()]
     plan += [("simulator", benchmark) for benchmark in simulator.BENCHMARKS]
     chosen: set[str] = set()
     for word in words:
@@ -101,18 +104,21 @@ def _select(words: Sequence[str], seed: int) -> Selection:
 
 
 def _measure(args: argparse.Namespace, config: Config, plan: Selection) -> Record:
-    Device(config, args.backend).close()  # Any build comes before the clock starts.
+    for kind in dict.fromkeys(Pod if isinstance(job, PodJob) else Device for _, job in plan):
+        kind(config, backend=args.backend).close()  # Any build comes before the clock starts.
     estimates = [_seconds(job, config, args.backend) for _, job in plan]
-    records, figures, began = [], [], time.monotonic()
+    records, transfers, figures, began = [], [], [], time.monotonic()
     for index, (group, job) in enumerate(plan):
         # The estimates are corrected by the pace so far, once there is enough of it to go by.
         pace = (time.monotonic() - began + 1) / (sum(estimates[:index]) + 1)
         left = _duration(pace * sum(estimates[index:]))
         print(f"[{index + 1}/{len(plan)}] {job.name}; about {left} to go", file=sys.stderr, flush=True)
+        watch = partial(profiled, directory=args.profile and args.profile / job.name, as_json=args.json)
         if isinstance(job, Benchmark):
             figures.append(job.measure(config))
+        elif isinstance(job, PodJob):
+            transfers.append(job.measure(config, args.backend, args.seed, watch))
         else:
-            watch = partial(profiled, directory=args.profile and args.profile / job.name, as_json=args.json)
             records.append({"group": group} | runner.measure(job, config, args.backend, args.seed, watch))
     return {
         "version": JSON_VERSION,
@@ -126,16 +132,20 @@ def _measure(args: argparse.Namespace, config: Config, plan: Selection) -> Recor
         "nvdla": runner.against_nvdla(records, config),
         "cluster": runner.cluster_mean(records),
         "estimate": estimate.errors(records, config),
+        "network": transfers,
         "simulator": figures,
-        "ok": all(record["ok"] for record in records),
+        "ok": all(record["ok"] for record in (*records, *transfers)),
     }
 
 
-def _seconds(job: Job | Benchmark, config: Config, backend: str) -> float:
+def _seconds(job: Job | PodJob | Benchmark, config: Config, backend: str) -> float:
     if isinstance(job, Benchmark):
         return job.seconds
-    config = job.configure(config)
-    cycles = max(job.roofline(config), job.work(config) / (job.target or 1))
+    if isinstance(job, PodJob):
+        cycles = job.chips * job.nbytes * job.bus_factor / (job.bound or 1)
+    else:
+        config = job.configure(config)
+        cycles = max(job.roofline(config), job.work(config) / (job.target or 1))
     return config.tiles * cycles / TYPICAL_SPEED / (1 if backend == "rtl" else 10)
 
 
@@ -156,29 +166,35 @@ def _host(backend: str) -> Record:
 
 
 def _report(result: Record) -> str:
-    records, parts = result["jobs"], []
-    for group in dict.fromkeys(record["group"] for record in records):
-        table = tables.job_table([record for record in records if record["group"] == group])
+    records, transfers, parts = result["jobs"], result["network"], []
+
+    def cycles_table(table: list[list[str]]) -> str:
         if result["backend"] == "estimate":
             table[0] = ["estimated cycles" if heading == "cycles" else heading for heading in table[0]]
-        parts.append(align(table))
+        return align(table)
+
+    for group in dict.fromkeys(record["group"] for record in records):
+        parts.append(cycles_table(tables.job_table([x for x in records if x["group"] == group])))
         if group == "nvdla" and result["nvdla"]:
             parts[-1] += f"\n{tables.nvdla_line(result['nvdla'])}"
         if group == "general" and result["cluster"]:
             parts[-1] += f"\n{tables.cluster_line(result['cluster'])}"
     if result["estimate"]:
         parts.append(tables.estimate_line(result["estimate"]))
+    if transfers:
+        parts.append(cycles_table(tables.network_table(transfers)))
+        parts[-1] += f"\n{tables.NETWORK_NOTE}" * (result["backend"] != "model")
     if result["simulator"]:
         parts.append(align(tables.simulator_table(result["simulator"])))
 
     judged = [
         r["met"]
-        for r in (*records, *result["simulator"], result["nvdla"], result["cluster"])
+        for r in (*records, *transfers, *result["simulator"], result["nvdla"], result["cluster"])
         if r and r["met"] is not None
     ]
     totals = [f"{result['config']} on {result['backend']}"]
-    if records:
-        totals.append(f"{sum(record['ok'] for record in records)} of {len(records)} results are right")
+    if checked := [record["ok"] for record in (*records, *transfers)]:
+        totals.append(f"{sum(checked)} of {len(checked)} results are right")
     if judged:
         totals.append(f"{sum(judged)} of {len(judged)} targets are met")
     return "\n\n".join([*parts, f"{'PASS' if result['ok'] else 'FAIL'}: {'; '.join(totals)}"])

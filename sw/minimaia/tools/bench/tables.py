@@ -5,6 +5,10 @@ from collections.abc import Sequence
 from . import baselines
 from .runner import Record
 
+NETWORK_NOTE = (
+    "Bandwidths are in bytes a cycle. A bound is the most that a chip can take in: the frame format's\n"
+    "ceiling on each cabled port in use, but for net-quad a whole byte on each."
+)
 _MEASURES = {
     "peak": ("{:.2%} of peak", "{:.0%}"),
     "roofline": ("{:.1%} of roofline", "{:.0%}"),
@@ -17,9 +21,11 @@ _MEASURES = {
 
 def job_table(records: Sequence[Record]) -> list[list[str]]:
     """Headings, then a row for each job. Columns with nothing in them are left out."""
-    rows = [_job_cells(record) for record in records]
-    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
-    return [headings, *([row[heading] for heading in headings] for row in rows)]
+    return _table([_job_cells(record) for record in records])
+
+
+def network_table(records: Sequence[Record]) -> list[list[str]]:
+    return _table([_network_cells(record) for record in records])
 
 
 def nvdla_line(mean: Record) -> str:
@@ -52,6 +58,29 @@ def simulator_table(records: Sequence[Record]) -> list[list[str]]:
         value = _text(style, record["value"]) or "skipped"
         rows.append([record["name"], record["title"], value, target, record["detail"]])
     return rows
+
+
+def _table(rows: Sequence[dict[str, str]]) -> list[list[str]]:
+    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+    return [headings, *([row[heading] for heading in headings] for row in rows)]
+
+
+def _network_cells(record: Record) -> dict[str, str]:
+    reaches, target = "{:.1%} of " + _text("{:.3g}", record["bound"]), "{:.0%}"
+    if record["overlap"]:
+        reaches, target = f"{{:+.1%}} on a GEMM {1 / record['overlap']:.2f}x as long", "{:+.0%}"
+    return {
+        "job": record["name"],
+        "chips": str(record["chips"]),
+        "bytes": f"{record['bytes']:,}",
+        "cycles": _text("{:,}", record["cycles"]),
+        "algbw": _text("{:.3f}", record["algbw"]),
+        "busbw": _text("{:.3f}", record["busbw"]),
+        "resent": _text("{:,}", record["resent"] or None),
+        "reaches": _text(reaches, record["score"]),
+        "target": _text(target, record["cycles"] and record["target"]) + _missed(record),
+        "check": "ok" if record["ok"] else "FAIL: differs from numpy",
+    }
 
 
 def _job_cells(record: Record) -> dict[str, str]:
