@@ -7,12 +7,23 @@ from amaranth.lib.wiring import In, Out
 from ..parts.buffers import Fifo
 from ..parts.logic import Expression, any_of, any_outside, assign, bundle, copy, layout_of, wire
 from ..parts.ports import FAULT, OWNER_BITS, EnginePort, ReadPort, first_fault
-from ..spec.commands import HEADER_BITS, MEMORY_ADDRESS_BITS, AnyEngine, Header, Opcode, WaitMode, opcodes_of
+from ..spec.commands import (
+    HEADER_BITS,
+    MEMORY_ADDRESS_BITS,
+    AnyEngine,
+    Header,
+    HubEngine,
+    Opcode,
+    WaitMode,
+    opcodes_of,
+)
 from ..spec.registers import COUNT_BITS, Fault
 from ..sync.semaphores import Action, SemaphorePort
 from .fetch import RING, Fetcher
 
 _IN_FLIGHT = 8
+_SENDS_IN_FLIGHT = (1 << OWNER_BITS) - 1
+"""Sends complete in order, a round trip after their last byte. With fewer, some ports would run dry."""
 
 QUEUE_STATUS = data.StructLayout(
     {
@@ -53,6 +64,7 @@ class CommandQueue(wiring.Component):
 
     def __init__(self, engine: AnyEngine, word_bytes: int, target_bits: int = 0) -> None:
         self._engine, self._word_bytes = engine, word_bytes
+        self._depth = _SENDS_IN_FLIGHT + 1 if isinstance(engine, HubEngine) else _IN_FLIGHT
         self._signal = data.StructLayout(
             {"semaphore": 6, "amount": COUNT_BITS, "wrap": 1, "nodes": target_bits}
         )
@@ -75,13 +87,16 @@ class CommandQueue(wiring.Component):
         m = Module()
         m.submodules.fetcher = fetcher = Fetcher(self._word_bytes)
         retirement = data.StructLayout({"signals": data.ArrayLayout(self._signal, 2), "sync": 1})
-        m.submodules.retiring = retiring = Fifo(retirement, _IN_FLIGHT)
+        m.submodules.retiring = retiring = Fifo(retirement, self._depth)
         wiring.connect(m, fetcher.port, wiring.flipped(self.fetch))
         m.d.comb += fetcher.ring.eq(self.ring)
 
         started, completed = Signal(OWNER_BITS), Signal(COUNT_BITS)
         drained = wire(m, started == completed[:OWNER_BITS])
-        refusal = self._start(m, fetcher.o, retiring.i, started, drained)
+        has_room: Expression = retiring.i.ready
+        if self._depth > _SENDS_IN_FLIGHT:  # The owner's bits must tell all that are in flight apart.
+            has_room = (started - completed)[:OWNER_BITS] != _SENDS_IN_FLIGHT
+        refusal = self._start(m, fetcher.o, retiring.i, started, drained, has_room)
         overflow = self._retire(m, retiring.o, completed)
 
         idle, blocked = wire(m, completed == self.ring.doorbell), self.waits.refused & drained
@@ -115,6 +130,7 @@ class CommandQueue(wiring.Component):
         retiring: stream.Interface,
         started: Signal,
         drained: Signal,
+        has_room: Expression,
     ) -> Expression:
         header = layout_of(Header)(fetched.p.bits[:HEADER_BITS])
         first, second = header.waits
@@ -138,7 +154,7 @@ class CommandQueue(wiring.Component):
         m.d.comb += refusal.owner.eq(started)
         with m.FSM(name="start"):
             with m.State("CHECK"):
-                with m.If(fetched.valid & ~self.halt & retiring.ready & (header.overlap | drained)):
+                with m.If(fetched.valid & ~self.halt & has_room & (header.overlap | drained)):
                     with m.If(~valid):
                         m.next = "REFUSE"
                     with m.Elif(first.mode.any() | second.mode.any()):
@@ -160,7 +176,7 @@ class CommandQueue(wiring.Component):
         return refusal
 
     def _retire(self, m: Module, retiring: stream.Interface, completed: Signal) -> Expression:
-        finished, second = Signal(range(_IN_FLIGHT + 2)), Signal()
+        finished, second = Signal(range(self._depth + 2)), Signal()
         signal = wire(m, self._signal(Mux(second, retiring.p.signals[1], retiring.p.signals[0])))
         step = self.signals.steps[0]
         m.d.comb += [*copy(step, signal, "semaphore amount"), self.targets.eq(signal.nodes)]

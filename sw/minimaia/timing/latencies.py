@@ -12,6 +12,7 @@ RETIRE = 3
 """From an engine's last write until its queue has sent the first signal, less that signal's own time."""
 IN_FLIGHT = 9
 """Commands of one queue."""
+SENDS_IN_FLIGHT = 15
 HOP = 2
 """Through a router."""
 MESSAGE = 8

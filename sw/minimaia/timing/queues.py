@@ -118,7 +118,8 @@ class TimedQueue:
         """Those that have started and have no time to complete yet. A `Sync` has the time of its start."""
         self.started = 0
         """How many of the fetched commands have passed their waits."""
-        self._is_full = False
+        self._is_full, is_network = False, isinstance(queue.engine, HubEngine)
+        self._in_flight = latencies.SENDS_IN_FLIGHT if is_network else latencies.IN_FLIGHT
         self._signalled = self._since = 0.0
         self.busy = self.working = self.waiting = self.fetching = 0.0
         """Cycles with a command running, those of its engine's own work, and those with none running."""
@@ -145,7 +146,7 @@ class TimedQueue:
         """Start the next command, or else arrange to try again."""
         queue, timeline = self.queue, self._timeline
         command = queue.fetched[self.started]
-        self._is_full = self.started >= (latencies.IN_FLIGHT if command.overlap else 1)
+        self._is_full = self.started >= (self._in_flight if command.overlap else 1)
         if self._is_full:
             return
         if command.waits and (wait := queue.blocker(command)):
