@@ -11,7 +11,7 @@ import pytest
 
 import minimaia as mm
 from minimaia.cli import main
-from minimaia.tools.bench import baselines, jobs, meshes, references, runner
+from minimaia.tools.bench import baselines, jobs, meshes, network, references, runner
 from minimaia.tools.bench.probe import probe
 from minimaia_hw.spec.config import PRESETS
 from minimaia_sim.golden import tensor
@@ -97,6 +97,34 @@ def test_estimated_cycles_are_called_so(capsys):
     assert capsys.readouterr().out.split()[:3] == ["job", "estimated", "cycles"]
 
 
+def test_the_network_s_bandwidths_are_those_of_nccl_tests(capsys, tmp_path):
+    names = ["net-*-16k", "net-copy", "net-overlap"]
+    assert main(["bench", *names, "--backend", "estimate", "-o", str(tmp_path / "out.json")]) == 0
+    *collectives, copy, overlap = json.loads((tmp_path / "out.json").read_text())["network"]
+    assert {x["operation"]: round(x["busbw"] * x["cycles"] / 16384, 6) for x in collectives} == {
+        "all_reduce": 1.5,
+        "all_gather": 0.75,
+        "reduce_scatter": 0.75,
+        "all_to_all": 0.75,
+        "broadcast": 1,
+    }
+    assert copy["score"] == pytest.approx(2**18 / copy["cycles"] * 1534 / 1408)
+    assert network.LEAST_OVERLAP < overlap["overlap"] < 1
+    assert overlap["met"] == (overlap["score"] <= 0.05)
+    out = capsys.readouterr().out
+    assert out.split()[:7] == ["job", "chips", "bytes", "estimated", "cycles", "algbw", "busbw"]
+    assert f"{copy['busbw']:.3f}  {copy['score']:.1%} of 0.918" in out
+    assert "7 of 7 results are right" in out
+
+
+def test_a_wrong_transfer_fails(bench, monkeypatch):
+    gather = mm.Pod.all_gather
+    monkeypatch.setattr(
+        mm.Pod, "all_gather", lambda pod, tensors: gather(pod, [mm.ops.add(x, x) for x in tensors])
+    )
+    assert bench("net-all_gather-1k", "--backend", "model", code=1)["network"][0]["ok"] is False
+
+
 def test_every_kernel_is_within_its_bound_on_the_model(bench):
     result = bench("kernels", "--backend", "model")
     # Rounding to BF16 alone uses most of a bound, so one that is far too loose shows here.
@@ -179,7 +207,16 @@ def test_the_page_is_written_only_from_a_whole_and_right_run(bench):
     result["cluster"] = runner.cluster_mean(result["jobs"])
     figures = dict.fromkeys(["mean", "worst", "mean_target", "worst_target", "speedup"], 0.02)
     result["estimate"] = figures | {"met": True}
+    with pytest.raises(ValueError, match="needs all"):
+        page.render(result, models)
+    (sample,) = bench("net-broadcast-1k", "--backend", "estimate")["network"]
+    result["network"] = [
+        sample | {"name": job.name, "operation": job.operation, "target": job.target, "busbw": number}
+        for number, job in enumerate(network.network_jobs())
+    ]
     text = page.render(result, models)
+    assert "| `all_gather` | 3.00 | 4.00 | 5.00 |" in text
+    assert text.count("| net-") == 7
     for i, name in enumerate(JOBS):
         listed = "random" not in name and not name.startswith("estimate")
         assert text.count(f"| {name} | {1000 + i:,} |") == listed, name

@@ -2,7 +2,7 @@
 
 import pytest
 
-from minimaia.tools.bench import jobs, runner
+from minimaia.tools.bench import jobs, network, runner
 from minimaia_hw.spec.config import PRESETS
 
 TILE = PRESETS["tile"]
@@ -37,3 +37,13 @@ def test_nvdla_needs_more_cycles():
     records = [runner.measure(job, TILE) for job in GROUPS["nvdla"]]
     assert all(record["ok"] for record in records)
     assert runner.against_nvdla(records, TILE)["speedup"] >= 1.35
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "job", [job for job in network.network_jobs() if job.target], ids=lambda job: job.name
+)
+def test_transfer_is_right_and_meets_its_target(job):
+    record = job.measure(TILE)
+    assert record["ok"], record
+    assert record["met"], record

@@ -1,15 +1,13 @@
 """The HTML report, as text and in a real browser."""
 
 import json
-import os
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
 
 import minimaia as mm
+from verif.profiler.browser import drawn
 
 MARKUP = '</script><!--<script><b id="planted">$data \\ " \u2028 \x1b[2J'
 
@@ -47,19 +45,7 @@ def test_a_save_that_fails_leaves_the_earlier_files(profile, tmp_path):
 
 
 def test_the_report_draws_itself_in_chromium(profile, tmp_path):
-    browser = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if browser is None:
-        pytest.skip("Chromium is not on PATH")
-    profile.save(tmp_path)
-    command = [
-        *(browser, "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-        *("--disable-background-networking", "--disable-component-update", "--enable-logging=stderr"),
-        *["--no-sandbox"] * (os.geteuid() == 0),
-        *(f"--user-data-dir={tmp_path / 'browser'}", "--dump-dom", (tmp_path / "report.html").as_uri()),
-    ]
-    shown = subprocess.run(command, capture_output=True, text=True, errors="replace", check=True, timeout=120)
-    assert ":CONSOLE" not in shown.stderr
-    body = shown.stdout.partition('<script id="data"')[0]
+    body = drawn(profile, tmp_path)
     assert f">Bottleneck: {profile.bottleneck}</h1>" in body
     assert f"<dd>{profile.cycles:,}</dd>" in body
     assert body.count("<circle") == 2

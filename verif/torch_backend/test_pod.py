@@ -95,3 +95,16 @@ def test_four_rtl_chips_generate_one_chip_s_logits_through_lost_frames():
     logits, used = generate(mm.Pod("tile", 4, loss=0.1, seed=int(SEED)), model, 3, weights="mx9")
     assert torch.equal(logits, expected)
     assert used.resent
+
+
+def test_the_report_shares_a_pod_s_cycles_among_the_operators():
+    model = torch.nn.Sequential(torch.nn.Linear(64, 512), torch.nn.Softmax(-1), torch.nn.Linear(512, 32))
+    with mm.Pod("tile", 2, "estimate") as pod, mm.torch.use(pod, strict=True), torch.no_grad():
+        model, x = model.to("minimaia"), torch.ones(8, 64).to("minimaia")
+        before = pod.counters()
+        with mm.torch.report() as report:
+            model(x).cpu()
+        used = pod.counters() - before
+    cycles = [row.cycles for row in report.rows if row.where == "device"]
+    assert sum(cycles) == used.cycles, report
+    assert sum(own > 0.1 * used.cycles for own in cycles) >= 2, report
