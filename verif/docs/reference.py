@@ -5,7 +5,7 @@ import inspect
 from itertools import pairwise
 from pathlib import Path
 
-from minimaia_hw.spec import commands, formats, isa, registers, tables
+from minimaia_hw.spec import commands, formats, isa, network, registers, tables
 from minimaia_hw.spec.bitfields import fields_of
 
 PAGE = Path(__file__).parents[2] / "docs" / "reference.md"
@@ -89,7 +89,7 @@ def isa_sections():
 def register_sections():
     yield from ("## Registers", inspect.getdoc(registers))
     yield f"A counter has {registers.COUNTER_BITS} bits, in two words. Read it while the device is idle."
-    for block in (registers.Hub, registers.Tile, registers.Queue):
+    for block in (registers.Hub, registers.Tile, registers.Queue, registers.Network):
         rows = [
             [f"0x{item.offset:02X}", f"`{name}`", item.access, item.doc]
             for name, item in registers.registers_of(block).items()
@@ -102,7 +102,7 @@ def register_sections():
     yield (
         "The engines are "
         + ", ".join(f"{engine.value} `{engine.name.lower()}`" for engine in commands.Engine)
-        + "."
+        + f". A hub's {commands.HubEngine.NETWORK.value} is `network`."
     )
     yield f"Semaphore i is at 0x{registers.SEMAPHORE_BASE:X} + 4 * i in its tile. " + inspect.getdoc(
         registers.semaphore_address
@@ -135,6 +135,9 @@ def render():
         table(["Code", "Name", "Elements a block", "Bits an element", "Bytes a block"], rows),
         *isa_sections(),
         *register_sections(),
+        "## Frames",
+        inspect.getdoc(network),
+        *record(network.Packet),
     ]
     return "\n\n".join(sections) + "\n"
 

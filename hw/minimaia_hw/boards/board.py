@@ -8,6 +8,7 @@ from .. import export
 from ..hub.axi import Axi, AxiLite
 from ..parts.logic import Expression
 from ..spec.config import Config
+from ..spec.errors import ConfigError
 from .bridge import Bridge
 from .memory import BlockMemory
 from .uart import PERIOD_BITS
@@ -94,6 +95,8 @@ endmodule
 
 def board_verilog(config: Config) -> dict[str, str]:
     """Files by name. The first is the chip, exactly as it is exported."""
+    if config.network_ports:
+        raise ConfigError(f"the board has no Ethernet: network.ports must be 0, not {config.network_ports}")
     shell = Shell(config.word_bytes, MEMORY_BYTES)
     widths = {
         "_".join(map(str, path)): len(Value.cast(port))

@@ -167,9 +167,19 @@ class Config:
         return min(64, max(8, 4 * self.vector_lanes, 2 * self.tensor_rows * self.tensor_cols))
 
 
+def canonical(config: Config) -> Config:
+    """`config` with the sizes of the blocks that it lacks at their defaults: equal results are one device."""
+    return replace(
+        config,
+        l2_kib=config.l2_kib if config.has_mesh else Config.l2_kib,
+        network_chips=config.network_chips if config.network_ports else Config.network_chips,
+    )
+
+
 def hardware_only(config: Config) -> Config:
-    """`config` with its run-time settings at their defaults: equal results share one build."""
-    return replace(config, **{f.name: f.default for f in fields(Config) if f.name.startswith("memory_")})  # type: ignore[arg-type]
+    """`canonical`, with the run-time settings at their defaults too: equal results share one build."""
+    settings = {field.name: field.default for field in fields(Config) if field.name.startswith("memory_")}
+    return replace(canonical(config), **settings)  # type: ignore[arg-type]
 
 
 PRESETS = {

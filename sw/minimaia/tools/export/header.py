@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from enum import Enum
 
-from minimaia_hw.spec import commands, formats, isa, registers
+from minimaia_hw.spec import commands, formats, isa, network, registers
 from minimaia_hw.spec.bitfields import fields_of
 from minimaia_hw.spec.config import ACCUMULATOR_ROWS, SEMAPHORES, Config
 
@@ -41,10 +41,11 @@ static inline void minimaia_seal(uint8_t *command) {
 _ENUMERATIONS: tuple[type[Enum], ...] = (
     *(commands.Engine, commands.Opcode, commands.WaitMode, commands.DmaMode, formats.Sparsity),
     *(isa.Op, isa.Source, registers.Status, registers.Fault, registers.Feature),
+    *(commands.HubEngine, network.PacketKind),
 )
 _RECORDS: tuple[type, ...] = (
     *(commands.Header, commands.Wait, commands.Signal, *commands.BODIES.values()),
-    *(commands.Dimension, commands.Stream, isa.Instruction, registers.Geometry),
+    *(commands.Dimension, commands.Stream, isa.Instruction, registers.Geometry, network.Packet),
 )
 
 
@@ -63,6 +64,9 @@ def _groups(config: Config) -> Iterator[dict[str, object]]:
         "GEOMETRY": f"0x{registers.geometry(config):08X}u",
         "WORD_BYTES": config.word_bytes,
         "SRAM_BYTES": config.sram_bytes,
+        "L2_BYTES": config.l2_bytes,
+        "TILES": config.tiles,
+        "PORTS": config.network_ports,
         "SEMAPHORES": SEMAPHORES,
         "ACCUMULATOR_ROWS": ACCUMULATOR_ROWS,
         "COMMAND_BYTES": commands.COMMAND_BYTES,
@@ -71,11 +75,13 @@ def _groups(config: Config) -> Iterator[dict[str, object]]:
     }
     tile = f"{registers.TILE_STRIDE:#x} * ((tile) + 1)"
     queue = f"{tile} + {registers.QUEUE_BASE:#x} + {registers.QUEUE_STRIDE:#x} * (engine)"
-    places = (
+    places = [
         (registers.Hub, "", ""),
         (registers.Tile, "(tile)", f"{tile} + "),
         (registers.Queue, "(tile, engine)", f"{queue} + "),
-    )
+    ]
+    if config.network_ports:
+        places.append((registers.Network, "", f"{registers.TILE_STRIDE * (config.nodes + 1):#x} + "))
     for block, arguments, base in places:
         yield {
             f"{_upper(block)}_{name}{arguments}": f"({base}{register.offset:#04x})"

@@ -44,7 +44,7 @@ module tb_minimaia;
     .m_axi_arid(), .m_axi_araddr(araddr), .m_axi_arlen(arlen), .m_axi_arsize(arsize), .m_axi_arburst(arburst),
     .m_axi_arvalid(arvalid), .m_axi_arready(!rvalid),
     .m_axi_rid(1'b0), .m_axi_rdata(memory[read_word]), .m_axi_rresp(2'b0), .m_axi_rlast(reads_left == 0),
-    .m_axi_rvalid(rvalid), .m_axi_rready(rready)
+    .m_axi_rvalid(rvalid), .m_axi_rready(rready)%%ethernet
   );
 
   // Device memory: one burst at a time each way.

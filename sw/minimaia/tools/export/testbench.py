@@ -14,6 +14,9 @@ from ... import ops
 from ...device import Device
 
 IMAGE = "tb_minimaia.hex"
+_NO_CABLE = """,
+    .gmii{0}_txd(), .gmii{0}_tx_en(), .gmii{0}_tx_er(),
+    .gmii{0}_rxd(8'h0), .gmii{0}_rx_dv(1'b0), .gmii{0}_rx_er(1'b0)"""
 
 
 class _Recording(ModelBackend):
@@ -58,6 +61,7 @@ def testbench(config: Config) -> tuple[str, str]:
         memory_bytes=config.memory_bytes,
         # With ECC, no command starts until the RAMs are wiped.
         most_cycles=20_000 + config.sram_ecc * max(config.sram_bytes, config.l2_bytes) // config.word_bytes,
+        ethernet="".join(_NO_CABLE.format(port) for port in range(config.network_ports)),
         image=IMAGE,
         id_address=f"{Hub.ID.offset:x}",
         magic=f"{MAGIC:x}",

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 TARGET_MHZ = 55
 """What a design between registers is routed for: a tenth above the board's clock."""
 _MOST_FLAT_BYTES = 16
-"""Of a word times the tiles, which area follows. So does the memory that flattening takes."""
+"""Of a word times the tiles, which area and the memory for flattening follow. A NIC counts as a tile."""
 _UNDIVIDED = "read_queue"
 _GROUPS = {r"\w+_queue": "queues", r"\w+_meter": "registers", r"\w+_router|network|junction": "noc"}
 
@@ -84,7 +84,7 @@ def area(config: Config, family: Family = ECP5, *, routed: bool = False) -> Area
     from minimaia_hw.chip import Chip  # Amaranth is slow to import.
 
     YOSYS.command()
-    flat = config.tiles * config.word_bytes <= _MOST_FLAT_BYTES
+    flat = (config.tiles + bool(config.network_ports)) * config.word_bytes <= _MOST_FLAT_BYTES
     return routed_area(Chip(config), flat=flat) if routed else area_of(Chip(config), family, flat=flat)
 
 

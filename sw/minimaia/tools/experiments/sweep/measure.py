@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
-from minimaia_hw.spec.config import Config, hardware_only
+from minimaia_hw.spec.config import Config, canonical, hardware_only
 from minimaia_hw.spec.errors import Error, ToolchainError
 
 from ....device import Device
@@ -33,8 +33,8 @@ class SweepPlan:
 
     def __init__(self, points: Sequence[Point], family: str | None, *, estimated: bool = False) -> None:
         self.points, self.family, self.estimated = points, family, estimated
-        self.runs = list(dict.fromkeys((p.workload, _canonical(p.config)) for p in points if p.config))
-        self.designs = list(dict.fromkeys(_design(config) for _, config in self.runs))
+        self.runs = list(dict.fromkeys((p.workload, canonical(p.config)) for p in points if p.config))
+        self.designs = list(dict.fromkeys(hardware_only(config) for _, config in self.runs))
 
     @property
     def tasks(self) -> list[Task]:
@@ -84,23 +84,11 @@ class SweepPlan:
             row |= {"pareto": False, "error": point.error}
             if config := point.config:
                 row["macs_per_cycle"] = config.macs_per_cycle
-                row |= runs[point.workload, _canonical(config)] | areas.get(_design(config), {})
+                row |= runs[point.workload, canonical(config)] | areas.get(hardware_only(config), {})
             if activity := row.pop("activity", None):
                 row[ENERGY] = float(f"{sum(joules(activity, prices).values()):.6g}")
             rows.append(row)
         return rows
-
-
-def _canonical(config: Config) -> Config:
-    return (
-        config
-        if config.is_cluster or config.l2_kib == Config.l2_kib
-        else replace(config, l2_kib=Config.l2_kib)
-    )
-
-
-def _design(config: Config) -> Config:
-    return hardware_only(_canonical(config))
 
 
 def measure_run(workload: Workload, config: Config, *, estimated: bool = False) -> list[Row]:
