@@ -25,7 +25,7 @@ from .parts.guard import SWEEP, Guard, Report
 from .parts.logic import Expression, any_of, assign, bundle, fires, layout_of
 from .parts.reset import ResetDomain
 from .spec.commands import AnyEngine, Dma, Engine, HubEngine
-from .spec.config import ACCUMULATOR_ROWS, HUB_LANES, Config
+from .spec.config import ACCUMULATOR_ROWS, Config
 from .spec.registers import Site
 from .sram.sram import Sram
 from .sync.messenger import Messenger
@@ -107,7 +107,7 @@ class Tile(wiring.Component):
             nic = engines[HubEngine.NETWORK] = self._add_nic(m)
             own_readers[HubEngine.NETWORK], own_writers[HubEngine.NETWORK] = [nic.read], [nic.write]
         if Engine.VECTOR in queues:
-            lanes = min(HUB_LANES, config.vector_lanes) if self._l2 else config.vector_lanes
+            lanes = config.lanes(config.tiles if self._l2 else 0)
             vector = engines[Engine.VECTOR] = self._block(m, "vector", VectorUnit(config, lanes), Site.VECTOR)
             own_readers[Engine.VECTOR], own_writers[Engine.VECTOR] = [vector.read], [vector.write]
             m.d.comb += registers.vector_ops.eq(vector.operations)

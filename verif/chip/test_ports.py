@@ -127,7 +127,10 @@ def test_faults_are_the_same_and_a_reset_recovers(ported, rigs):
             assert detail in (None, fault[2])
             rig.reset()
     for rig in rigs:
-        assert rig.run([(0, IN, Sync(), give(1, nodes=1 << hub)), (hub, NETWORK, Sync(), take(1))]) == 1
+        assert (
+            rig.run([(0, IN, Sync(), give(1, nodes=1 << hub)), (hub, NETWORK, Sync(), take(1))])
+            == Status.IDLE
+        )
         assert rig.run([(hub, VECTOR, Sync(), take(1))]) == Status.STALLED
 
 
@@ -141,7 +144,7 @@ def test_the_hub_says_what_it_has_and_fences_only_among_several_tiles(ported, ri
 
 def test_the_self_test_passes(ported):
     with mm.Device(ported) as dev:
-        assert dev.self_test().passed
+        assert dev.self_test() == {}
 
 
 def test_the_sizes_of_blocks_that_a_chip_lacks_cause_no_other_build():

@@ -149,6 +149,10 @@ class Config:
     def node_bytes(self, node: int) -> int:
         return self.sram_bytes if node < self.tiles else self.l2_bytes
 
+    def lanes(self, node: int) -> int:
+        """Of a node's vector unit."""
+        return self.vector_lanes if node < self.tiles else min(HUB_LANES, self.vector_lanes)
+
     def node_name(self, node: int) -> str:
         return f"tile {node}" if node < self.tiles else "hub"
 

@@ -46,7 +46,9 @@ class _Access(NamedTuple):
     writes: bool
 
 
-def activity_of(config: Config, engine: AnyEngine, body: Body, instructions: Sequence[int] = ()) -> Activity:
+def activity_of(
+    config: Config, engine: AnyEngine, body: Body, instructions: Sequence[int] = (), *, node: int = 0
+) -> Activity:
     """Of a valid command. Addresses matter only modulo a word. `Far` counts the words on another node.
 
     It equals the RTL's count. Only a `Vector` needs its tile's `instructions` for that: without them, its
@@ -62,7 +64,7 @@ def activity_of(config: Config, engine: AnyEngine, body: Body, instructions: Seq
             return Activity(macs, macs * (speed == 2), macs * (speed == 4), 0, _product_words(config, body))
         case Vector():
             in_a_row = VECTOR_WIDTH * (body.setup + body.finish) + body.cols * body.body
-            return Activity(0, 0, 0, body.rows * in_a_row, _vector_words(config, body, instructions))
+            return Activity(0, 0, 0, body.rows * in_a_row, _vector_words(config, node, body, instructions))
         case LoadProgram():
             size = INSTRUCTION_BYTES
             return Activity(sram_words=words_touched(word, body.address, [(body.count, size)], size))
@@ -117,7 +119,7 @@ def _product_words(config: Config, body: Matmul) -> int:
     return words
 
 
-def _vector_words(config: Config, body: Vector, instructions: Sequence[int]) -> int:
+def _vector_words(config: Config, node: int, body: Vector, instructions: Sequence[int]) -> int:
     program = tuple(instructions[body.start : body.start + body.setup + body.body + body.finish])
     if program:
         accesses = _accesses(program, body.setup, body.body)
@@ -128,7 +130,7 @@ def _vector_words(config: Config, body: Vector, instructions: Sequence[int]) -> 
         stream, cols = body.streams[index], body.cols if in_loop else VECTOR_WIDTH
         size, steps = BY_CODE[stream.format].block_bytes, [(body.rows, stream.stride)]
         if stream.single:  # It is read again for each issue.
-            times, cols = times * (1 if writes else -(-cols // config.vector_lanes)), 1
+            times, cols = times * (1 if writes else -(-cols // config.lanes(node))), 1
         words += times * words_touched(
             config.word_bytes, stream.address, steps, cols * size, VECTOR_WIDTH * size
         )

@@ -89,7 +89,7 @@ class Tile:
                 self.instructions[body.start : body.start + body.count] = raw[0].view("<u8").tolist()
             case Send():
                 self.nic.send(body)
-        self.count(activity_of(self.config, engine, body, self.instructions))
+        self.count(activity_of(self.config, engine, body, self.instructions, node=self.node))
 
     def _signal(self, semaphore: int) -> None:
         self.semaphores[semaphore] = (self.semaphores[semaphore] + 1) % (1 << COUNT_BITS)

@@ -149,7 +149,7 @@ class EstimateBackend(ModelBackend):
 
     def _counting(self, queue: CommandQueue, body: Any, cost: Any) -> list[Callable[[], None]]:
         """These add to the counters what carrying the command out would."""
-        activity = activity_of(self.config, queue.engine, body)
+        activity = activity_of(self.config, queue.engine, body, node=queue.tile_number)
         calls: list[Callable[[], None]] = [partial(queue.tile.count, activity)]
         if isinstance(body, Dma) and cost.demand.shared:
             far = Far(self._fabric, queue.tile_number, members(body.node))

@@ -11,6 +11,7 @@ _ROM = re.compile(r"^  initial begin : (m\w*)_contents", re.MULTILINE)
 
 _BLOCKS = (
     (r"\w+\.junction\.", "junction"),
+    (r"hub_node\.nic\.", "nic"),
     (r"tile\d+\.tensor\.array\.", "tensor.array"),
     (r"tile\d+\.\w+_(queue|meter|router)\.", r"\1s"),
     (r"tile\d+\.(\w+)\.", r"\1"),

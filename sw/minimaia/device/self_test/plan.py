@@ -51,7 +51,7 @@ def plan_for(config: Config, memory_bytes: int) -> SelfTestPlan:
     oracle = Driver(_Oracle(config, memory_bytes), config)
     try:
         alone = [(script, run(oracle, script, [0])) for script in _alone(sides)]
-        paired = [(script, run(oracle, script, [0, 1])) for script in _paired(sides * config.is_cluster)]
+        paired = [(script, run(oracle, script, [0, 1])) for script in _paired(sides * config.has_mesh)]
     finally:
         oracle.close()
     return SelfTestPlan(alone, paired)
