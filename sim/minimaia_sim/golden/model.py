@@ -18,6 +18,8 @@ from .tile import Tile
 _MAX_CYCLES = 100_000  # The work of so many takes the model about a tenth of a second.
 _STEP_CYCLES = 50
 _BUS_FAULTS = {"slverr": Fault.BUS_ERROR, "silent": Fault.BUS_TIMEOUT}
+_LINKS = {link.offset: link for link in registers.LINK_COUNTERS}
+_TILE_COUNTERS = registers.Tile.COMMANDS, *registers.ACTIVITY_COUNTERS
 
 
 def _counter(register: Register, value: int) -> dict[int, int]:
@@ -96,12 +98,12 @@ class ModelBackend:
         tile = self._tiles[page - 1]
         if (semaphore := self._semaphore_at(offset)) is not None:
             return tile.semaphores[semaphore]
-        counters = _counter(registers.Tile.COMMANDS, tile.commands)
-        for counter, total in zip(registers.ACTIVITY_COUNTERS, tile.activity, strict=True):
-            counters |= _counter(counter, total)
-        for link in registers.LINK_COUNTERS:
-            counters |= _counter(link, self._fabric.links.words[page - 1, link])
-        return counters.get(offset, 0)
+        if link := _LINKS.get(offset & ~4):
+            return _counter(link, self._fabric.links.words[page - 1, link])[offset]
+        for counter, total in zip(_TILE_COUNTERS, (tile.commands, *tile.activity), strict=True):
+            if counter.offset == offset & ~4:
+                return _counter(counter, total)[offset]
+        return 0
 
     def write_register(self, address: int, value: int) -> None:
         page, offset = divmod(address, registers.TILE_STRIDE)

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Callable
 
+import numpy as np
+
 from minimaia_hw.spec.commands import Send
 from minimaia_hw.spec.config import Config
 from minimaia_hw.spec.network import KEY_BYTES, UNIT_BYTES
 from minimaia_hw.spec.registers import Fault, Network, Register
 
-from .spaces import CommandFault, Sram, require, spaced
+from .spaces import CommandFault, Sram, require
 
 _WIDTHS = {
     Network.CHIP.offset: 16,
@@ -25,6 +27,7 @@ class Nic:
 
     def __init__(self, config: Config, l2: Sram, signal: Callable[[int], None]) -> None:
         self._config, self.l2, self.signal = config, l2, signal
+        self._word_bytes = config.word_bytes
         self.carry: Callable[[Nic, Send], Nic] = _no_cables
         self.counters: Counter[int] = Counter()
         """By offset."""
@@ -79,12 +82,14 @@ class Nic:
 
     def land(self, sender: "Nic", send: Send, *, copies: bool = True) -> None:
         """Take another chip's send: its bytes, and then its signal."""
-        if send.length and copies:
-            place = slice(send.far_address, send.far_address + send.length)
-            self.l2.data[place] = sender.l2.read(spaced(send.address, 0, 1), send.length)[0]
-            self.l2.written[place] = True
-        for nic in (self, sender):
-            nic.l2.words += -(-send.length // self._config.word_bytes)
+        source, start, length = sender.l2, send.address, send.length
+        if length and copies:
+            if source.observer:
+                source.observer(source, np.array([start]), length, False)
+            place = slice(send.far_address, send.far_address + length)
+            self.l2.data[place], self.l2.written[place] = source.data[start : start + length], True
+        for l2 in (self.l2, source):
+            l2.words += -(-length // self._word_bytes)
         if send.signals:
             self.signal(send.semaphore)
 

@@ -1,7 +1,8 @@
 """SRAM and device memory as the engines see them: rows of bytes, checked against their limits."""
 
+import mmap
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -36,6 +37,11 @@ def spaced(address: int, stride: int, count: int) -> Starts:
     return range(address, address + stride * count, stride) if stride else np.full(count, address)
 
 
+def _untouched(size: int) -> np.ndarray:
+    """Zeros that take host memory only once they are used. numpy's own would take it 2 MiB at a time."""
+    return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
+
+
 def _listed(starts: Starts) -> np.ndarray:
     return np.arange(starts.start, starts.stop, starts.step) if isinstance(starts, range) else starts
 
@@ -57,11 +63,9 @@ class Space:
 
     name: str
     address_bits: int
-
-    def __init__(self, data: np.ndarray) -> None:
-        self.data = data
-        self.observer: Observer | None = None
-        """Told of each access, and whether it writes, before it happens."""
+    data: np.ndarray
+    observer: Observer | None = None
+    """Told of each access, and whether it writes, before it happens."""
 
     def read(self, starts: Starts, size: int) -> np.ndarray:
         index = self._admit(starts, size, False)
@@ -108,11 +112,14 @@ class Sram(Space):
 
     def __init__(self, config: Config, node: int = 0) -> None:
         self.name = "L2" if node == config.tiles else f"tile {node} SRAM" if config.has_mesh else "SRAM"
-        # All ones is NaN in every floating format, so a value that nothing wrote shows in the result.
-        super().__init__(np.full(config.node_bytes(node), 0xFF, np.uint8))
-        self.written = np.zeros(len(self.data), np.bool_)
+        self.written = _untouched(config.node_bytes(node)).view(np.bool_)
         self.words = 0
         """Read or written, by its own node or by others."""
+
+    @cached_property
+    def data(self) -> np.ndarray:  # type: ignore[override]
+        """All ones is NaN in every floating format, so a value that nothing wrote shows in the result."""
+        return np.full(len(self.written), 0xFF, np.uint8)
 
     def first_unwritten(self, starts: np.ndarray, size: int) -> int | None:
         written = _rows(self.written, size)[starts]
@@ -133,7 +140,7 @@ class Memory(Space):
     address_bits = MEMORY_ADDRESS_BITS
 
     def __init__(self, config: Config) -> None:
-        super().__init__(np.zeros(config.memory_bytes, np.uint8))  # The system maps pages on first use.
+        self.data = _untouched(config.memory_bytes)
         self.pages = (1 << self.address_bits) // PAGE_BYTES
         self.bus_faults: list[tuple[int, int, Fault]] = []
         """(start, end, cause)"""

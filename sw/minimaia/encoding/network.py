@@ -1,5 +1,7 @@
 """Writes into another chip's L2, as commands."""
 
+from operator import lshift
+
 from minimaia_hw.spec.commands import Send
 
 from .commands import bare, body_offset
@@ -9,5 +11,4 @@ _FIELDS = [body_offset(Send, name) for name in ("chip", "address", "far_address"
 
 
 def send(chip: int, address: int, far_address: int, length: int, semaphore: int) -> int:
-    values = chip, address, far_address, length, semaphore
-    return _SEND + sum(value << offset for value, offset in zip(values, _FIELDS, strict=True))
+    return sum(map(lshift, (chip, address, far_address, length, semaphore), _FIELDS), _SEND)

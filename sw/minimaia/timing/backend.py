@@ -72,9 +72,11 @@ class EstimateBackend(ModelBackend):
     def write_register(self, address: int, value: int) -> None:
         super().write_register(address, value)
         page, offset = divmod(address, registers.TILE_STRIDE)
+        if page == self._nic_page:
+            return
         if page and (queue := self._queue_at(page - 1, offset)):
             self.timeline.queues[queue.index].announce()
-        elif page != self._nic_page:
+        else:
             self.timeline.wake_all()
 
     def wait(self, cycles: int) -> None:
