@@ -52,13 +52,13 @@ ISSUE = 8
 """From a packet's being due until the cipher has it."""
 CIPHER = 8
 """What a frame takes in a cipher, beside a cycle for each of its words."""
-SEALED = 24
+SEALED = 3
 """From the sending cipher to the pins."""
 INLET = 10
 """From the pins to the crossbar's far side."""
 RECEIVER = 20
 """What a write takes in the receiver, beside a cycle for each word of its packet."""
-OPENED = 16
+OPENED = 10
 """From the receiving cipher to the receiver."""
 SENDER_SLOTS = 128
 MOST_IN_FLIGHT = 32
