@@ -245,7 +245,7 @@ class Network:
     KEY = Register(0x08, "w", "Nine big-endian words of key and salt, once after each reset. It reads as 0")
     WINDOW_START = Register(0x0C, "rw", "The first byte of L2 that other chips may write")
     WINDOW_END = Register(0x10, "rw", "The byte after the last")
-    TIMEOUT = Register(0x14, "rw", "Cycles until an unanswered packet is sent again; 24 bits")
+    TIMEOUT = Register(0x14, "rw", "Cycles until an urgent write is resent; others wait 8x. 24 bits")
     RETRIES = Register(0x18, "rw", "How often one may time out before that is a fault; 8 bits")
     ROUTE = Register(0x1C, "w", "Bits 15:0 a chip, and bits 18:16 its port plus 1, or 0 for no route")
     FRAMES = Register(0x40, "counter", "Frames that this chip made, ACKs and resent ones included")
@@ -254,7 +254,7 @@ class Network:
     DAMAGED = Register(0x58, "counter", "Frames with a wrong FCS or size")
     REJECTED = Register(0x60, "counter", "Frames with a wrong tag or header, and writes outside the window")
     DUPLICATES = Register(0x68, "counter", "Writes that had landed before, and ACKs with no news")
-    DROPPED = Register(0x70, "counter", "Frames that found no room or no route")
+    DROPPED = Register(0x70, "counter", "Frames and ACKs with no room or route, and writes too far ahead")
     FORWARDED = Register(0x78, "counter", "Frames for other chips that it passed on")
     PORT_BYTES = Register(0x80, "counter", "Bytes of the frames that port 0 sent. Port p's is 8 * p further")
 
