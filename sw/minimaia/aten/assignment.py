@@ -2,12 +2,13 @@
 
 import torch
 
-from .buffers import Buffer
+from .buffers import INTEGERS, Buffer
 from .host import contents, copies_on_device, has_floats, read, writable
 from .lowerings.building import copy, elementwise
 from .session import current
 from .storages import CPU, cell_of, is_tracked, value_of
 from .values import Value
+from .varying import cast, varies
 
 TOO_LARGE = "an operand holds an integer beyond the device's 32 bits"
 
@@ -21,7 +22,10 @@ def assign(target: torch.Tensor, source: torch.Tensor | float) -> torch.Tensor:
     axes = zip(target.shape, target.stride(), strict=True)
     if target.numel() and any(size > 1 and stride == 0 for size, stride in axes):
         raise RuntimeError("more than one element of the written-to tensor refers to one memory location")
-    if not copies_on_device(target, source):
+    on_device = copies_on_device(target, source)
+    if not on_device and session.varying and target.dtype in INTEGERS and _varies(target, source):
+        return _assign_integers(target, source)
+    if not on_device:
         session.note("transfer" if has_floats((target, source)) or target.device != source.device else "host")
         data = read(source)
         writable(target, overwritten=True).copy_(data)
@@ -41,6 +45,22 @@ def assign(target: torch.Tensor, source: torch.Tensor | float) -> torch.Tensor:
     else:
         copy(out, value)
     cell_of(target).hold(out.buffer)
+    return target
+
+
+def _varies(*tensors: torch.Tensor) -> bool:
+    return any(is_tracked(tensor) and varies(value_of(tensor)) for tensor in tensors)
+
+
+def _assign_integers(target: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+    out, value = value_of(target), value_of(source)
+    if not fits(value):
+        current().refuse(TOO_LARGE)
+    if out.is_whole:
+        out = Value(Buffer(out.dtype, out.size), out.shape, out.strides)
+    elif out.buffer is value.buffer:
+        value = cast(Value.new(value.shape, value.dtype), value)
+    cell_of(target).hold(cast(out, value).buffer)
     return target
 
 

@@ -20,6 +20,7 @@ from .schemas import Layout, call, functional, layouts, mapped, name_of, tensors
 from .session import LOCK, UnsupportedError, current
 from .storages import CPU, DEVICE, is_tracked, tensor_of, value_of
 from .values import Value
+from .varying import ON_DEVICE, varies
 
 aten = torch.ops.aten
 _NOT_DENSE = "an operand is sparse, nested or quantised"
@@ -38,7 +39,12 @@ def running(name: str) -> Iterator[None]:
 
 def dispatch(op: OpOverload, args: Any, kwargs: Any, scope: Scope | None = None) -> Any:
     with running(name_of(op)):
-        return _dispatch(op, args, kwargs, scope or nullcontext())
+        # A saved program would repeat the host's random numbers in every run.
+        state = None if current().varying is None else torch.get_rng_state()
+        results = _dispatch(op, args, kwargs, scope or nullcontext())
+        if state is not None and not torch.equal(state, torch.get_rng_state()):
+            current().refuse("it draws random numbers")
+        return results
 
 
 def lower_whole(op: OpOverload, args: Any, kwargs: Any) -> Any:
@@ -72,6 +78,8 @@ def _dispatch(op: OpOverload, args: Any, kwargs: Any, scope: Scope) -> Any:
         return assign(tensor_of(_new(layouts(op, args, kwargs)), device), args[0])
     if op not in _unfolding and (pure := functional(op)):
         return _write(op, pure, args, kwargs, scope)
+    if current().varying and (results := _lower_varying(op, args, kwargs, device)) is not NotImplemented:
+        return results
 
     reason = "the device has no such operator"
     ways: list[Callable[[], Any]] = []
@@ -150,6 +158,22 @@ def _lower(op: OpOverload, args: Any, kwargs: Any, device: torch.device) -> Any:
     mapped(results, Value, lambda value: _check_type(value.dtype))
     results = lowering.function(results, *operands, **options) or results
     return mapped(results, Value, lambda value: tensor_of(value, device))
+
+
+def _lower_varying(op: OpOverload, args: Any, kwargs: Any, device: torch.device) -> Any:
+    """For a saved program, in place of the host's work on values that depend on the inputs."""
+    tensors = list(tensors_in((args, kwargs)))
+    if op not in ON_DEVICE or not any(is_tracked(x) and varies(value_of(x)) for x in tensors):
+        return NotImplemented
+    if op is aten.index.Tensor and any(x.dtype is torch.bool for x in tensors[1:]):
+        return NotImplemented  # Its shape depends on the mask, which the host must read.
+    try:
+        _check_types(args, kwargs)
+        operands, options = mapped((args, kwargs), torch.Tensor, _operand)
+    except UnsupportedError as error:
+        current().refuse(str(error))
+    result = ON_DEVICE[op](_new(layouts(op, args, kwargs)), *operands, **options)
+    return result if result is NotImplemented else tensor_of(result, device)
 
 
 def _decompose(op: OpOverload, args: Any, kwargs: Any, scope: Scope) -> Any:

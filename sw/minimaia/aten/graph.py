@@ -86,7 +86,7 @@ def _traced(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Callable[...,
         torch._C._set_mkldnn_enabled(uses_mkldnn)
 
     def writing(*args: Any) -> Any:
-        if overlapping(_plain(args)):
+        if overlapping(plain_inputs(args)):
             with LOCK, unwatched(), current().operator("graph"):
                 current().fall_back("autograd cannot trace writes to inputs that share memory but no storage")
                 return graph(*args)
@@ -103,21 +103,26 @@ def _traced(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Callable[...,
 
 
 def _run(module: torch.fx.GraphModule, args: Sequence[Any]) -> Any:
-    with LOCK, unwatched(), current().deferred(), tracking(_plain(args)):
-        interpreter = _Interpreter(module, current_layer() if current().names_layers else None)
-        # Below autograd, operators such as attention arrive whole.
-        with torch._C._AutoDispatchBelowAutograd(), _Mode():
-            records = torch.is_grad_enabled()
-            try:
-                results = interpreter.run(*args)
-            except BaseException:
-                torch.set_grad_enabled(records)  # A graph has a `no_grad` block as two plain calls.
-                raise
-        interpreter.env.clear()
+    with LOCK, unwatched(), current().deferred(), tracking(plain_inputs(args)):
+        return interpret(module, args)
+
+
+def interpret(module: torch.fx.GraphModule, args: Sequence[Any]) -> Any:
+    """Queue the steps of a graph whose tensors are being tracked."""
+    interpreter = _Interpreter(module, current_layer() if current().names_layers else None)
+    # Below autograd, operators such as attention arrive whole.
+    with torch._C._AutoDispatchBelowAutograd(), _Mode():
+        records = torch.is_grad_enabled()
+        try:
+            results = interpreter.run(*args)
+        except BaseException:
+            torch.set_grad_enabled(records)  # A graph has a `no_grad` block as two plain calls.
+            raise
+    interpreter.env.clear()
     return results
 
 
-def _plain(args: Sequence[Any]) -> list[torch.Tensor]:
+def plain_inputs(args: Sequence[Any]) -> list[torch.Tensor]:
     """The inputs that have a storage."""
     return [x for x in tensors_in(list(args)) if is_dense(x) and not is_wrapper(type(x))]
 

@@ -54,7 +54,7 @@ def _signed_as(tensor: torch.Tensor, data: torch.Tensor) -> torch.Tensor:
 def run_on_host(op: OpOverload, args: Any, kwargs: Any, device: torch.device, reason: str) -> Any:
     """It is a fallback, for this `reason`, if any operand or result is floating."""
     session = current()
-    if (on_floats := has_floats((args, kwargs))) and session.strict:
+    if (on_floats := has_floats((args, kwargs))) and (session.strict or session.varying is not None):
         session.fall_back(reason)  # Before it can change an operand.
     given = {id(tensor): read(tensor) for tensor in tensors_in((args, kwargs))}
     written = [

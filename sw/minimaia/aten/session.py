@@ -6,7 +6,8 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import cast
+from typing import NoReturn, cast
+from weakref import WeakSet
 
 from tqdm import tqdm
 
@@ -58,6 +59,8 @@ class Session:
         self.thread: threading.Thread | None = None
         """The one that opened the block."""
         self.ledger: Ledger | None = None
+        self.varying: WeakSet[Buffer] | None = None
+        """While a program is being saved: the buffers that depend on its inputs."""
         self.layer = self.op = ""
         self._rows: dict[Where, Row] = {}
         self._call = Call()
@@ -123,10 +126,17 @@ class Session:
 
     def fall_back(self, reason: str) -> None:
         message = f"{self.op} needs floating-point arithmetic on the host: {reason}"
+        if self.varying is not None:
+            self.refuse(f"it falls back, as {reason}")
         if self.strict:
             raise Error(f"{message}. strict=True forbids that")
         self.note("fallback")
         self.warn(self.op, message)
+
+    def refuse(self, reason: str) -> NoReturn:
+        """The current operator cannot be saved."""
+        what = self.op or "an operator"
+        raise Error(f"{what} needs the host in mid-run, so it cannot be part of a compiled program: {reason}")
 
     def warn(self, key: str, message: str) -> None:
         if key not in self._warned:
@@ -139,11 +149,15 @@ class Session:
             for buffer in map(_buffer, (step.out, *step.inputs)):
                 if buffer.awaited and not any(other.out.buffer is buffer for other in reversed(self._steps)):
                     raise lost()
+            if self.varying and any(value.buffer in self.varying for value in step.inputs):
+                self.varying.add(_buffer(step.out))
             _buffer(step.out).awaited = True
             self._steps.append(step)
 
     def settle(self, buffer: Buffer) -> None:
         """Before the host reads it."""
+        if self.varying and buffer in self.varying:
+            self.refuse("the host would read values that depend on the inputs")
         if buffer.awaited:
             self.flush()
 

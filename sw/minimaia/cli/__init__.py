@@ -24,6 +24,7 @@ from . import (
     matmul,
     mpi,
     quantize,
+    run,
     sweep,
     synth,
     verilog,
@@ -32,6 +33,7 @@ from . import (
 COMMANDS = {
     "demo": demo,
     "matmul": matmul,
+    "run": run,
     "generate": generate,
     "quantize": quantize,
     "estimate": estimate,
@@ -59,7 +61,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not getattr(module, "COMMON_OPTIONS", True):
             continue
         config = getattr(module, "DEFAULT_CONFIG", "tile")
-        command.add_argument("--config", default=config, help=f"a preset or a TOML file (default: {config})")
+        usual = config or "the program's own"
+        command.add_argument("--config", default=config, help=f"a preset or a TOML file (default: {usual})")
         command.add_argument("--json", action="store_true", help="print the result as JSON")
     args = parser.parse_args(argv)
     return exit_status(COMMANDS[args.command].run, args)

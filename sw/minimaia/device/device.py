@@ -16,6 +16,7 @@ from ..driver.health import Health, read_node
 from ..program import Program
 from ..program.listing import list_unfinished
 from ..runtime import Launch, Runtime
+from .compiled import Capture, LoadedProgram, capturing, read_program
 from .config_file import resolve_config
 from .profiler import Profile, profiling
 from .self_test import self_test
@@ -84,6 +85,14 @@ class Device(TensorMaker):
     def profile(self) -> AbstractContextManager[Profile]:
         """Record what runs in a `with` block, on `rtl` or `estimate`. Both its ends wait for queued work."""
         return profiling(self.runtime)
+
+    def capture(self) -> AbstractContextManager[Capture]:
+        """Record the work of a `with` block, to `save` as a compiled program. Both its ends wait for work."""
+        return capturing(self.runtime)
+
+    def load_program(self, path: str | os.PathLike[str]) -> LoadedProgram:
+        """A compiled program, as a function from keyword arrays to a dict of arrays."""
+        return LoadedProgram(self.runtime, read_program(path, self.config)[0])
 
     def submit(self, program: Program, *, check_races: bool = True) -> Job:
         """Start `program` once earlier work is complete. Only the model can check for races."""

@@ -18,6 +18,8 @@ class Storage:
 
     def __init__(self, address: int, size: int, dropped: list[tuple[int, int]]) -> None:
         self.address, self.size, self._dropped = address, size, dropped
+        self.used = size
+        """The bytes that were asked for. The rest hold whatever was there before."""
         self.defined = False
         """Whether the host or a finished command has given it contents."""
         self.lost = False
@@ -42,7 +44,7 @@ class Memory:
 
     def allocate(self, size: int, *, high: bool = False) -> Storage:
         """The space may still be in use by queued work: whoever writes it first must wait for that."""
-        size = round_up(max(size, 1), ALIGNMENT)
+        used, size = size, round_up(max(size, 1), ALIGNMENT)
         storage = self.try_to_allocate(size, high=high)
         if storage is None:
             gc.collect()
@@ -52,6 +54,7 @@ class Memory:
                 f"{size:,} bytes do not fit device memory: of its {self.size:,}, the largest free range is "
                 f"{self._space.largest:,}. {self._advice}"
             )
+        storage.used = used
         return storage
 
     def try_to_allocate(self, size: int, *, high: bool) -> Storage | None:

@@ -24,6 +24,7 @@ class VerifiedProduct:
     def __init__(
         self, result: Tensor, x: Tensor, w: Tensor, bias: Tensor | None, epilogue: Kernel | None
     ) -> None:
+        result.runtime.refuse_in_capture("verify=True")
         self._runtime, self._epilogue = result.runtime, epilogue
         self._run = partial(result.runtime.run, "linear")
         as_summed = epilogue is None and result.view.format is F32

@@ -34,7 +34,7 @@ class Binding:
                 space = self._spaces[key] = _argument(len(self._spaces), tensor.view.space.memory, key[1])
             low = tensor.view.span()[0]
             self.addresses[space] = min(low, self.addresses.get(space, low))
-        self.storages = [storage for storage, _ in self._spaces]
+        self.storages: dict[Space, Storage] = {space: storage for (storage, _), space in self._spaces.items()}
         self.arguments = self._bound((results, *operands))
         self.written, self.read = (
             [tensor.storage for tensor in tensors if tensor.view.space.memory is MemoryKind.DEVICE]

@@ -56,6 +56,22 @@ class Launch:
     finished: bool = False
 
 
+class Recorder(Protocol):
+    """Notes the work of a capture. It raises at whatever a compiled program could not repeat."""
+
+    def scheduled(
+        self, operation: Operation, block: Block, addresses: Sequence[int], storages: Mapping[Space, Storage]
+    ) -> None: ...
+
+    def launched(self, launch: Launch) -> None: ...
+
+    def uploading(self, storage: Storage) -> None: ...
+
+    def downloading(self) -> None: ...
+
+    def refuse(self, what: str) -> None: ...
+
+
 class Runtime:
     chips = 1
     """A pod's runtime has several."""
@@ -80,6 +96,12 @@ class Runtime:
         """Gets each array that a tensor gives to the host."""
         self.recomputed_blocks = 0
         """Blocks of verified products that failed their check and were computed again."""
+        self.recorder: Recorder | None = None
+
+    def refuse_in_capture(self, what: str) -> None:
+        """Refuse `what` if a capture is being made."""
+        if self.recorder:
+            self.recorder.refuse(what)
 
     def tiles(self) -> list[int]:
         """Those in service, of which there must be one."""
@@ -128,6 +150,8 @@ class Runtime:
 
     def upload(self, storage: Storage, data: bytes) -> None:
         """Give a new allocation its contents."""
+        if self.recorder:
+            self.recorder.uploading(storage)
         # A running program keeps its memory alive, so only scheduled work can still be using this.
         if self._launch is None and (
             not self._scheduler_valid or self.linker.uses(storage.address, len(data))
@@ -145,6 +169,8 @@ class Runtime:
 
     def download(self, storage: Storage, view: View) -> bytes:
         assert view.space is not L2, "only kernels read a temporary"
+        if self.recorder:
+            self.recorder.downloading()
         self.synchronize()
         storage.check()
         low, high = view.span()
@@ -204,7 +230,7 @@ class Runtime:
         blocks = self.library.keyed(key, name, lambda: compilation)
         addresses = {space: storage.address for space, storage in tensors.items()}
         operation = Operation(source, storages, results, active_call.get())
-        deque(self._submit(operation, blocks, addresses, storages), maxlen=0)
+        deque(self._submit(operation, blocks, addresses, tensors), maxlen=0)
 
     def has_compiled(self, key: Hashable) -> bool:
         return key in self.library
@@ -239,7 +265,7 @@ class Runtime:
         operation: Operation,
         blocks: Iterator[Block],
         addresses: Mapping[Space, int],
-        storages: Iterable[Storage],
+        storages: Mapping[Space, Storage],
     ) -> Iterator[None]:
         borrowed: dict[Space, Storage] = {}
 
@@ -250,9 +276,12 @@ class Runtime:
                 )
             return borrowed[space].address if space in borrowed else addresses.get(space, 0)
 
-        with self.scheduling(operation, storages):
+        with self.scheduling(operation, storages.values()):
             for block in blocks:
-                self.linker.submit(block, [address(space) for space in block.spaces], operation.name)
+                places = [address(space) for space in block.spaces]
+                if self.recorder:
+                    self.recorder.scheduled(operation, block, places, {**storages, **borrowed})
+                self.linker.submit(block, places, operation.name)
                 yield
 
     def keep(self, storage: Storage) -> None:
@@ -264,6 +293,8 @@ class Runtime:
         self.synchronize()
         for storage in launch.reads:
             storage.check()
+        if self.recorder:
+            self.recorder.launched(launch)
         driver = self.driver
         with deferred_interrupt():
             self._scheduler_valid = False
@@ -297,12 +328,14 @@ class Runtime:
             if self.linker.uses(storage.address, storage.size):
                 self.driver.drain()
             self.driver.backend.write_memory(storage.address, kernel.code)
-            self._code[kernel] = storage
+            storage.defined, self._code[kernel] = True, storage
         self._code.move_to_end(kernel)
         return self._code[kernel]
 
     def reset(self, fenced: Iterable[int] | None = None) -> None:
         """In a pod it resets every chip, as they share a key and the numbers of their packets."""
+        for runtime in self.peers:
+            runtime.refuse_in_capture("a reset")
         if not self.driver.host.interrupted:
             with suppress(DeadlockError, DeviceError, RaceError):
                 synchronize(self.peers)

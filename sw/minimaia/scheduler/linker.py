@@ -42,7 +42,9 @@ class Linker:
     """After a block's worth of commands, an epoch, the host waits for the epoch before. That bounds its own
     memory, and keeps every threshold near its semaphore's value, far from where 16 bits wrap."""
 
-    def __init__(self, driver: Driver, tiles: Sequence[int]) -> None:
+    def __init__(self, driver: Driver, tiles: Sequence[int], *, paced: bool = True) -> None:
+        """Unless it is `paced`, it has no epochs, and its owner must restart it in time."""
+        self._paced = paced
         self._driver, config = driver, driver.config
         self._nodes = [*tiles, *range(config.tiles, config.nodes)]
         """Those in service. A retired tile may never answer, so nothing is sent to it."""
@@ -139,7 +141,7 @@ class Linker:
 
     def _catch_up(self) -> None:
         self._record_exits()
-        if self._in_epoch >= self._epoch:
+        if self._paced and self._in_epoch >= self._epoch:
             self._next_epoch()
 
     def _record_exits(self) -> None:

@@ -12,7 +12,8 @@ except ModuleNotFoundError as error:
 
 from .blocks import report, use
 from .registration import register
+from .saving import save_program
 
-__all__ = ["report", "use"]
+__all__ = ["report", "save_program", "use"]
 
 register()

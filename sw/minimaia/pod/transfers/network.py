@@ -39,6 +39,8 @@ class Network:
     def transfer(self, name: str, uses: Uses) -> Iterator[None]:
         """The block queues commands on these chips' hubs."""
         self.hubs[0].runtime.driver.check()
+        for chip in uses:
+            self.hubs[chip].runtime.refuse_in_capture(f"{name}, which sends to other chips,")
         self._check_routes(name, list(uses))
         if self._was_cut_short:  # Data may be on its way that no command waits for.
             synchronize(self.hubs[0].runtime.peers)
