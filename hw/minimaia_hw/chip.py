@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 
-from amaranth import Fragment, Module, Signal
+from amaranth import Cat, Fragment, Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from .hub.axi import Axi, AxiLite
+from .hub.axi import ATTRIBUTES, Axi, AxiLite
 from .hub.hub import Hub, trace_signature
 from .hub.read_queue import ReadQueue
 from .network.ports import Gmii
@@ -45,6 +45,8 @@ class Chip(wiring.Component):
                 "irq": Out(1),
                 "trace": Out(trace_signature(config)),
                 **{f"gmii{port}": Out(Gmii()) for port in range(config.network_ports)},
+                # Last, for the designs that connect ports by position and leave these out.
+                **{name: Out(width) for name, width in ATTRIBUTES.items()},
             }
         )
 
@@ -59,6 +61,9 @@ class Chip(wiring.Component):
         wiring.connect(m, hub.m_axi, wiring.flipped(self.m_axi))
         wiring.connect(m, hub.trace, wiring.flipped(self.trace))
         m.d.comb += self.irq.eq(hub.irq)
+        for channel in ("m_axi_aw", "m_axi_ar"):
+            cache, prot = getattr(self, f"{channel}cache"), getattr(self, f"{channel}prot")
+            m.d.comb += Cat(cache, prot).eq(hub.attributes)
         if config.has_mesh:
             nearest = self._add_mesh(m, hub, guard)
         else:

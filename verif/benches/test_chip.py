@@ -11,9 +11,11 @@ from numpy.testing import assert_array_equal
 
 import minimaia as mm
 from minimaia_hw.chip import Chip
+from minimaia_hw.spec.registers import PAGE_BYTES, Hub
 from verif.benches.kit.axi import host, pause_at_random
 from verif.benches.kit.bench import start
 from verif.benches.kit.ports import axi_channel
+from verif.chip.strays import WINDOW_MIB, try_strays
 
 
 def design(config):
@@ -32,9 +34,10 @@ class CocotbBackend:
 
     def __init__(self, bench, config, stall):
         self._bench, self._host = bench, host(bench, stall)
-        ram = AxiRam(AxiBus.from_prefix(bench.dut, "m_axi"), bench.dut.clk, size=config.memory_bytes)
+        ram = AxiRam(AxiBus.from_prefix(bench.dut, "m_axi"), bench.dut.clk, size=2**32)
         pause_at_random(bench, ram, stall)
-        self.read_memory, self.write_memory = lambda *span: bytes(ram.read(*span)), ram.write
+        self.read_memory = lambda at, size: bytes(ram.read(config.memory_address + at, size))
+        self.write_memory = lambda at, data: ram.write(config.memory_address + at, data)
 
     @resume
     async def read_register(self, address):
@@ -81,6 +84,21 @@ def forbid_unknowns(bench):
     bench.each_cycle(watch)
 
 
+def watch_bursts(bench, config, cache=0b0011, prot=0):
+    """Every burst that is offered must lie in device memory, and have these attributes."""
+    attributes = {"lock": 0, "cache": cache, "prot": prot, "qos": 0, "region": 0}
+
+    def watch():
+        for name in ("ar", "aw"):
+            if (channel := axi_channel(bench.ports.m_axi, name)).valid.bits():
+                burst = channel.payload.get()
+                start = burst.addr - config.memory_address
+                assert 0 <= start <= config.memory_bytes - (burst.len + 1) * config.word_bytes, burst
+                assert {key: int(bench.dut[f"m_axi_{name}{key}"].value) for key in attributes} == attributes
+
+    bench.each_cycle(watch)
+
+
 def fused_linear(config, backend, x, w, bias):
     with mm.Device(config, backend=backend) as device:
         operands = device.tensor(x, "bf16"), device.tensor(w, "mxfp4"), device.tensor(bias)
@@ -89,14 +107,33 @@ def fused_linear(config, backend, x, w, bias):
 
 
 @cocotb.test(timeout_time=2, timeout_unit="ms")
-@cocotb.parametrize(stall=[0.0, 0.4])
-async def a_fused_linear_gives_the_models_bits(dut, stall):
+@cocotb.parametrize((("stall", "address"), [(0.0, 0), (0.4, 0x8000_0000)]))
+async def a_fused_linear_gives_the_models_bits(dut, stall, address):
     bench = await start(dut)
     forbid_unknowns(bench)
-    config = replace(bench.config, memory_mib=1)
+    config = replace(bench.config, memory_mib=1, memory_address=address)
+    watch_bursts(bench, config)
     operands = [bench.rng.standard_normal(shape, np.float32) for shape in ((7, 50), (19, 50), (19,))]
     expected, modelled = fused_linear(config, "model", *operands)
     actual, counted = await bridge(fused_linear)(config, CocotbBackend(bench, config, stall), *operands)
     assert_array_equal(actual, expected)
     assert replace(counted, cycles=None) == modelled
     assert 0 < counted.cycles < bench.cycle
+
+
+@cocotb.test(timeout_time=2, timeout_unit="ms")
+@cocotb.parametrize((("address", "pages"), [(0x8000_0000, 512), (0xFFE0_0000, 2**20)]))
+async def no_stray_access_reaches_the_bus(dut, address, pages):
+    """The RAM would answer any address. The second window is ended only by the top of the bus."""
+    bench = await start(dut)
+    config = replace(bench.config, memory_mib=WINDOW_MIB, memory_address=address)
+    backend = CocotbBackend(bench, config, 0.0)
+    watch_bursts(bench, config, cache=0b1011, prot=0b010)
+
+    def run():
+        backend.write_register(Hub.MEMORY_BASE.offset, address // PAGE_BYTES)
+        backend.write_register(Hub.MEMORY_PAGES.offset, pages)
+        backend.write_register(Hub.MEMORY_ATTRIBUTES.offset, 0b010_1011)
+        try_strays(backend)
+
+    await bridge(run)()

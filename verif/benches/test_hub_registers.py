@@ -18,7 +18,13 @@ from verif.benches.kit.axi import OKAY, SLVERR, host
 from verif.benches.kit.bench import start
 from verif.benches.points import hub as points
 
-SETTINGS = {Hub.IRQ_ENABLE: 4, Hub.WATCHDOG: 24, Hub.MEMORY_PAGES: 21}
+SETTINGS = {
+    Hub.IRQ_ENABLE: 4,
+    Hub.WATCHDOG: 24,
+    Hub.MEMORY_PAGES: 21,
+    Hub.MEMORY_BASE: 20,
+    Hub.MEMORY_ATTRIBUTES: 7,
+}
 """With their widths."""
 
 
@@ -69,7 +75,8 @@ async def registers_start_as_documented_and_other_addresses_read_zero(dut):
         Hub.GEOMETRY.offset: geometry(bench.config),
         Hub.SRAM_KIB.offset: bench.config.sram_kib,
         Hub.DMA_IN_FLIGHT.offset: bench.config.dma_in_flight,
-        Hub.FEATURES.offset: Feature.ACTIVITY,
+        Hub.FEATURES.offset: Feature.ACTIVITY | Feature.MEMORY_BASE,
+        Hub.MEMORY_ATTRIBUTES.offset: 0b0011,
         Hub.STATUS.offset: Status.IDLE,
         Hub.WATCHDOG.offset: DEFAULT_WATCHDOG,
         Hub.MEMORY_PAGES.offset: 1 << 20,
@@ -77,6 +84,7 @@ async def registers_start_as_documented_and_other_addresses_read_zero(dut):
     for address in [
         *range(0, Hub.CYCLES.offset, 4),
         0x58,
+        0x5C,
         0x100,
         0x800,
         *(TILE_STRIDE << n for n in range(1, 5)),
@@ -106,7 +114,18 @@ async def reads_and_writes_at_once_each_reach_their_own_register(dut, stall):
         *(use(*each) for each in ({r.offset: width for r, width in SETTINGS.items()} | others).items())
     )
     assert sorted(tile) == [Hub.RESET.offset, Hub.WATCHDOG.offset, TILE_STRIDE - 4]
-    assert bench.ports.tiles[0].pages.get() == await master.read_dword(Hub.MEMORY_PAGES.offset)
+
+
+@cocotb.test(timeout_time=1, timeout_unit="ms")
+async def the_limit_that_tiles_are_told_ends_within_4_gib(dut):
+    bench, master, _ = await begin(dut)
+    for base in (0, 1, 0x80000, 0xFFFFF, bench.random.getrandbits(20)):
+        room = 2**20 - base
+        await master.write_dword(Hub.MEMORY_BASE.offset, base)
+        for pages in (0, room - 1, room, room + 1, 2**21 - 1):
+            await master.write_dword(Hub.MEMORY_PAGES.offset, pages)
+            assert bench.ports.tiles[0].pages.get() == min(pages, room), (base, pages)
+            assert await master.read_dword(Hub.MEMORY_PAGES.offset) == pages
 
 
 @cocotb.test(timeout_time=1, timeout_unit="ms")
@@ -147,7 +166,7 @@ async def cycles_are_counted_until_idle_and_a_soft_reset_spares_the_registers(du
     idle.set(1)
     for register in (*SETTINGS, Hub.RESET):
         await master.write_dword(register.offset, 9)
-    assert [await master.read_dword(register.offset) for register in SETTINGS] == [9] * 3
+    assert [await master.read_dword(register.offset) for register in SETTINGS] == [9] * len(SETTINGS)
     assert await master.read_qword(Hub.CYCLES.offset) == before + 123
 
 

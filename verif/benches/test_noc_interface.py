@@ -21,7 +21,7 @@ BURSTS = Point("DMA reads and writes form bursts of every length", ["read", "wri
 WAITS = Point("Each client waits for the link", CLIENTS)
 EMPTY = Point("A command that writes nothing comes while writes are unanswered, and while none is", BOTH)
 FAILURES = Point("Each client has a bus error and a time-out", CLIENTS, [Fault.BUS_ERROR, Fault.BUS_TIMEOUT])
-RANGES = Point("A DMA read and a write are past the last page", Client)
+RANGES = Point("Each client asks for a word past the last page", CLIENTS)
 
 
 def design(config):
@@ -153,14 +153,15 @@ async def consecutive_reads_of_one_command_form_the_longest_bursts(dut):
 
 
 @cocotb.test()
-@cocotb.parametrize(client=list(Client))
+@cocotb.parametrize(client=list(CLIENTS))
 async def a_word_past_the_last_page_is_never_sent(dut, client):
     bench = await start(dut)
     network = Network(bench)
     end = PAGES * PAGE_BYTES // network.size
-    network.sources[client].send({"word": word, "owner": 3} for word in (end - 1, end))
+    words = 1 if client >= Client.DMA_READ else COMMAND_BYTES // network.size
+    network.sources[client].send({"word": word, "owner": 3} for word in (end - words, end, 0))
     await bench.cycles(100)
-    assert [(flit.word, flit.more) for flit in network.flits] == [(end - 1, 0)]
+    assert [(flit.word, flit.more) for flit in network.flits] == [(end - words, words - 1)]
     assert network.faults == {client: {"cause": Fault.MEMORY_RANGE, "owner": 3, "detail": PAGES * PAGE_BYTES}}
 
 

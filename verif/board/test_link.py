@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from contextlib import closing
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -16,6 +17,7 @@ from minimaia.driver import link
 from minimaia.driver.frames import Unframer, frame
 from minimaia.driver.serial_backend import SerialBackend
 from minimaia_hw.boards import protocol
+from minimaia_hw.spec.config import PRESETS
 from minimaia_hw.spec.registers import semaphore_address
 from verif.board.cable import Cable, Damage, Late, nothing
 
@@ -176,3 +178,8 @@ def test_what_is_no_port_is_refused(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "serial", None)
     with pytest.raises(mm.ToolchainError, match=r"needs pyserial: pip install 'minimaia\[serial\]'"):
         mm.Device("fpga", "serial", port=file)
+
+
+def test_the_boards_memory_cannot_be_moved(board):
+    with pytest.raises(mm.ConfigError, match="the board's memory is at 0"):
+        mm.Device(replace(PRESETS["fpga"], memory_address=0x8000_0000), "serial", port=board.port)

@@ -150,6 +150,16 @@ def test_the_testbench_passes_in_icarus_and_can_fail(folder, monkeypatch):
     assert run(folder, "vvp", "tb", "+image=moved.hex").startswith("FAIL: 1 words of memory are wrong")
 
 
+def test_the_testbench_follows_the_memory_address(folder, monkeypatch):
+    icarus.put_on_path(monkeypatch)
+    bench, image = bench_and_image(replace(PRESETS["fpga"], memory_address=0x8000_0000))
+    assert "32'h80000000" in bench
+    (folder / "tb_minimaia.v").write_text(bench)
+    (folder / "tb_minimaia.hex").write_text(image)
+    run(folder, "iverilog", "-g2005", "-o", "tb", "tb_minimaia.v", "-f", "minimaia.f")
+    assert run(folder, "vvp", "tb").startswith("PASS")
+
+
 BUS_FAULTS = {
     "m_axi_araddr = 32'h80000000": "the read burst at 80000000",
     "m_axi_arsize = 0": "the read burst",

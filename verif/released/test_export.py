@@ -1,11 +1,14 @@
 """What was built against a released export works with today's."""
 
+import os
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
+from minimaia_sim.rtl.toolchain import verilator
 from verif.chip import icarus
 from verif.chip.test_export import export, run
 
@@ -53,3 +56,18 @@ def test_the_released_testbench_passes(exported, tmp_path, monkeypatch):
         shutil.copyfile(RELEASED / name, folder / name)
     run(folder, "iverilog", "-g2005", "-o", "tb", "tb_minimaia.v", "-f", "minimaia.f")
     assert run(folder, "vvp", "tb").startswith("PASS")
+
+
+def test_verilator_lets_a_design_leave_out_the_newer_ports_and_no_others(exported, tmp_path):
+    def lint(bench):
+        (tmp_path / "tb_minimaia.v").write_text(bench)
+        command = ["verilator", "--lint-only", "--timing", "tb_minimaia.v", exported / "minimaia.v"]
+        environment = os.environ | verilator().environment
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+        )
+        return done.returncode, re.findall(r"missing pin: '(\w+)'", done.stderr)
+
+    released = (RELEASED / "tb_minimaia.v").read_text()
+    assert lint(released) == (0, [])
+    assert lint(released.replace(".m_axi_awid(), ", "")) == (1, ["m_axi_awid"])

@@ -5,7 +5,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from .. import export
-from ..hub.axi import Axi, AxiLite
+from ..hub.axi import ATTRIBUTES, Axi, AxiLite
 from ..parts.logic import Expression
 from ..spec.config import Config
 from ..spec.errors import ConfigError
@@ -83,6 +83,7 @@ module {top} (
 {wires}
   {chip} u_chip (
     .clk(clk), .rst(rst), .irq(irq), .trace_cycle(), .trace_started(), .trace_completed(),
+{attributes}
 {buses}
   );
   {chip}_shell u_shell (
@@ -108,6 +109,7 @@ def board_verilog(config: Config) -> dict[str, str]:
         chip=export.TOP,
         period_msb=PERIOD_BITS - 1,
         wires="\n".join(f"  wire [{width - 1}:0] {name};" for name, width in widths.items()),
+        attributes="\n".join(f"    .{name}()," for name in ATTRIBUTES),
         buses=",\n".join(f"    .{name}({name})" for name in widths),
     )
     # Device memory starts undefined, which spares synthesis a loop over all its words.

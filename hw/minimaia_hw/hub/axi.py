@@ -8,6 +8,13 @@ from ..spec.registers import ADDRESS_BITS
 
 INCR = 1
 
+ATTRIBUTES = {
+    f"m_axi_{channel}{name}": width
+    for channel in ("aw", "ar")
+    for name, width in {"lock": 1, "cache": 4, "prot": 3, "qos": 4, "region": 4}.items()
+}
+"""The chip's outputs that are the same for every burst, with their widths. A design may leave them out."""
+
 
 def _channels(
     forward: dict[str, dict[str, int]], backward: dict[str, dict[str, int]]

@@ -18,6 +18,7 @@ from .host_port import HostPort
 from .memory_port import MemoryPort
 from .soft_reset import SoftReset
 
+_ALL_PAGES = 1 << PAGE_COUNT_BITS - 1
 _TICKS_WITHOUT_PROGRESS = 3
 """One more than the memory port waits, so that a silent bus is reported as such."""
 
@@ -41,6 +42,7 @@ class Hub(wiring.Component):
 
     s_axil: Expression
     m_axi: Expression
+    attributes: Signal
     irq: Signal
     trace: Expression
     link: Expression
@@ -53,6 +55,7 @@ class Hub(wiring.Component):
             {
                 "s_axil": In(AxiLite()),
                 "m_axi": Out(Axi(config.word_bytes)),
+                "attributes": Out(registers.ATTRIBUTE_BITS, init=registers.DEFAULT_ATTRIBUTES),
                 "irq": Out(1),
                 "trace": Out(trace_signature(config)),
                 "link": In(Link(config)),
@@ -74,9 +77,13 @@ class Hub(wiring.Component):
 
         irq_enable = Signal(len(registers.Status))
         period = Signal(24, init=registers.DEFAULT_WATCHDOG)
-        pages = Signal(PAGE_COUNT_BITS, init=1 << PAGE_COUNT_BITS - 1)
+        pages, base = Signal(PAGE_COUNT_BITS, init=_ALL_PAGES), Signal(range(_ALL_PAGES))
+        # Device memory ends where the bus does, so that no address wraps round to below its base.
+        limit, room = Signal.like(pages), wire(m, (_ALL_PAGES - base)[:PAGE_COUNT_BITS])
+        m.d.sync += limit.eq(Mux(pages > room, room, pages))
         resetting = reset.resetting
         settings = {names.IRQ_ENABLE: irq_enable, names.WATCHDOG: period, names.MEMORY_PAGES: pages}
+        settings |= {names.MEMORY_BASE: base, names.MEMORY_ATTRIBUTES: self.attributes}
         fenced = Signal(config.tiles * config.is_cluster)
         if config.is_cluster:
             settings[names.FENCED] = fenced
@@ -104,6 +111,7 @@ class Hub(wiring.Component):
             m.d.sync += ticks.eq(ticks + 1)
 
         m.d.comb += [
+            memory.base.eq(base),
             memory.tick.eq(tick),
             memory.draining.eq(resetting),
             reset.settled.eq(memory.idle & ~wiping),
@@ -128,7 +136,7 @@ class Hub(wiring.Component):
         readable = {
             names.ID.offset: Const(registers.MAGIC, 32),
             names.VERSION.offset: Const(registers.VERSION, 32),
-            names.FEATURES.offset: Const(registers.Feature.ACTIVITY.value),
+            names.FEATURES.offset: Const(sum(registers.Feature)),
             names.GEOMETRY.offset: Const(registers.geometry(config), 32),
             names.SRAM_KIB.offset: Const(config.sram_kib, 32),
             names.DMA_IN_FLIGHT.offset: Const(config.dma_in_flight, 32),
@@ -156,7 +164,7 @@ class Hub(wiring.Component):
             if index < config.nodes:
                 m.d.comb += [
                     page.reset.eq(resetting),
-                    page.pages.eq(pages),
+                    page.pages.eq(limit),
                     page.running.eq(~idle),
                     page.halt.eq(faulted | wiping),
                     page.expired.eq(ticks == _TICKS_WITHOUT_PROGRESS),

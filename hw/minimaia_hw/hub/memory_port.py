@@ -1,11 +1,12 @@
 """The bridge from the NoC to device memory."""
 
-from amaranth import Const, Module, Mux, Signal
+from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ..noc.flits import BURST_BITS, Link, Outcome, response_flit, sender
+from ..noc.interface import PAGE_COUNT_BITS
 from ..parts.arbiter import Merge
 from ..parts.buffers import Fifo, Skid
 from ..parts.logic import Expression, assign, copy, fires, register, wire
@@ -16,6 +17,8 @@ from .axi import INCR, Axi
 class MemoryPort(wiring.Component):
     """Turn request flits into AXI4 bursts, all with one ID, and their answers into response flits.
 
+    Addresses on the bus are `base` pages higher than those in flits.
+
     Every word read is answered, and of the writes those that fail or end a command. A burst that gets no
     answer from one `tick` to the next is reported, and its direction then sends nothing more. While
     `draining`, no request is taken and answers are dropped, however late. `idle` means that every burst has
@@ -25,6 +28,7 @@ class MemoryPort(wiring.Component):
 
     link: Expression
     axi: Expression
+    base: Signal
     tick: Signal
     draining: Signal
     idle: Signal
@@ -36,6 +40,7 @@ class MemoryPort(wiring.Component):
             {
                 "link": In(Link(config)),
                 "axi": Out(Axi(config.word_bytes)),
+                "base": In(PAGE_COUNT_BITS - 1),
                 "tick": In(1),
                 "draining": In(1),
                 "idle": Out(1),
@@ -52,8 +57,9 @@ class MemoryPort(wiring.Component):
             responses.o.ready.eq(self.link.responses.ready | self.draining),
         ]
 
-        read, reads = self._address_channel(m, "ar")
-        write, writes = self._address_channel(m, "aw")
+        page = wire(m, (flit.word[-len(self.base) :] + self.base)[: len(self.base)])
+        read, reads = self._address_channel(m, "ar", page)
+        write, writes = self._address_channel(m, "aw", page)
         beat = data.StructLayout({"data": len(flit.data), "strobe": len(flit.strobe), "tail": 1})
         m.submodules.beats = beats = Fifo(beat, 2 << BURST_BITS)
 
@@ -90,8 +96,10 @@ class MemoryPort(wiring.Component):
         m.d.comb += self.idle.eq(outstanding == 0)
         return m
 
-    def _address_channel(self, m: Module, name: str) -> tuple[stream.Interface, stream.Interface]:
-        """Returns a stream that starts bursts, and one that holds the oldest unanswered burst."""
+    def _address_channel(
+        self, m: Module, name: str, page: Expression
+    ) -> tuple[stream.Interface, stream.Interface]:
+        """Returns a stream that starts bursts, in the bus's `page`, and one with the oldest unanswered."""
         flit = self.link.requests.p
         place = {"word": len(flit.word), "more": BURST_BITS}
         bursts = stream.Signature(data.StructLayout(place | {"sender": sender(self._config)})).create()
@@ -113,7 +121,7 @@ class MemoryPort(wiring.Component):
             bursts.ready.eq(channel.i.ready & outstanding.i.ready),
             channel.i.valid.eq(fires(bursts)),
             outstanding.i.valid.eq(fires(bursts)),
-            *copy(channel.i.p, bursts.p, "word more"),
+            *assign(channel.i.p, word=Cat(bursts.p.word[: -len(page)], page), more=bursts.p.more),
             *copy(outstanding.i.p, bursts.p, "word sender"),
         ]
         return bursts, outstanding.o

@@ -28,7 +28,7 @@ _ACCESS_BYTES = 64
 class NetworkInterface(wiring.Component):
     """Serve the DMA channels and the queues' fetches, each of which reads a whole command.
 
-    Clients have room for all that they ask for, so responses are never stalled. A DMA access from page
+    Clients have room for all that they ask for, so responses are never stalled. An access from page
     `pages` up is not sent, and raises its port's fault. After a failure, a client gets no more responses.
     """
 
@@ -68,7 +68,6 @@ class NetworkInterface(wiring.Component):
                 port.p.nodes.eq(self._memory()),
                 port.p.sender.node.eq(self._own_node()),
             ]
-        self._send_fetches(m, fetches)
         self._send_reads(m, bursts.i)
         self._send_writes(m, writes)
         for client, port in (*enumerate(self.fetches), (Client.DMA_READ, self.read)):
@@ -77,25 +76,45 @@ class NetworkInterface(wiring.Component):
                 port.response.valid.eq(answered),
                 port.response.payload.eq(self.link.responses.p.data),
             ]
+        self._send_fetches(m, fetches)
         return m
 
     def _send_fetches(self, m: Module, out: stream.Interface) -> None:
         m.submodules.fetch_arbiter = arbiter = RoundRobin(len(self.fetches))
         requests = [port.request for port in self.fetches]
         chosen, client = register(requests[0].payload.shape()), register(range(len(requests)))
+        refused = Signal()  # It ends all fetches, since its fault halts every queue.
+        free = wire(m, ~out.valid & ~refused)
         m.d.comb += [
             arbiter.requests.eq(Cat(request.valid for request in requests)),
-            arbiter.taken.eq(~out.valid),
-            Cat(request.ready for request in requests).eq(Mux(out.valid, 0, arbiter.grant)),
+            arbiter.taken.eq(free),
+            Cat(request.ready for request in requests).eq(Mux(free, arbiter.grant, 0)),
             *assign(out.p, word=chosen.word, more=COMMAND_BYTES // self._config.word_bytes - 1, tail=1),
             *assign(out.p.sender, client=client, owner=chosen.owner),
         ]
-        m.d.sync += out.valid.eq(Mux(out.valid, ~out.ready, arbiter.requests.any()))
-        with m.If(~out.valid):
+        granted = wire(m, chosen.shape()(one_hot_select(arbiter.grant, [each.payload for each in requests])))
+        outside = wire(m, self._past_the_end(granted.word))
+        with m.If(free & arbiter.requests.any()):
             m.d.sync += [
-                chosen.eq(one_hot_select(arbiter.grant, [request.payload for request in requests])),
+                out.valid.eq(~outside),
+                refused.eq(outside),
+                chosen.eq(granted),
                 client.eq(one_hot_select(arbiter.grant, list(range(len(requests))))),
             ]
+        with m.Elif(out.ready):
+            m.d.sync += out.valid.eq(0)
+        # A response may bring a fault of its own. Giving way to it lets all the queues share one detail.
+        with m.If(refused & ~self.link.responses.valid):
+            for index, port in enumerate(self.fetches):
+                m.d.comb += assign(
+                    port.fault,
+                    cause=Mux(client == index, Fault.MEMORY_RANGE, 0),
+                    owner=chosen.owner,
+                    detail=chosen.word.shift_left(self._offset_bits),
+                )
+
+    def _past_the_end(self, word: Expression) -> Expression:
+        return word[exact_log2(PAGE_BYTES) - self._offset_bits :] >= self.pages
 
     def _send_reads(self, m: Module, out: stream.Interface) -> None:
         request = self.read.request
@@ -169,7 +188,7 @@ class NetworkInterface(wiring.Component):
     def _in_range(self, m: Module, port: Expression, wanted: Expression) -> Expression:
         request = port.request.p
         address = request.word.shift_left(self._offset_bits)
-        outside = wire(m, address[exact_log2(PAGE_BYTES) :] >= self.pages)
+        outside = wire(m, self._past_the_end(request.word))
         m.d.comb += assign(port.fault, owner=request.owner, detail=address)
         with m.If(wanted & outside):
             m.d.comb += port.fault.cause.eq(Fault.MEMORY_RANGE)

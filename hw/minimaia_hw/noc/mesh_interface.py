@@ -4,7 +4,6 @@ from amaranth import Array, Module, Mux, Signal
 from amaranth.lib import data, stream
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In
-from amaranth.utils import exact_log2
 
 from ..guard.parity import add_parity
 from ..parts.buffers import Fifo, flow, ram
@@ -12,7 +11,7 @@ from ..parts.guard import Guard
 from ..parts.logic import Expression, assign, copy, fires, wire
 from ..parts.ports import OWNER_BITS
 from ..spec.config import Config
-from ..spec.registers import PAGE_BYTES, Fault
+from ..spec.registers import Fault
 from .flits import BURST_BITS, Client, place_layout, target_bits
 from .interface import NetworkInterface
 
@@ -138,7 +137,7 @@ class MeshInterface(NetworkInterface):
             Mux(
                 nodes.any(),
                 in_tiles & (address >= config.sram_bytes) | in_hub & (address >= config.l2_bytes),
-                address[exact_log2(PAGE_BYTES) :] >= self.pages,
+                self._past_the_end(request.word),
             ),
         )
         m.d.comb += assign(port.fault, owner=request.owner, detail=address)

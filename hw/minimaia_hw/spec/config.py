@@ -17,6 +17,7 @@ ACCUMULATOR_ROWS = 1024
 """FP32 accumulators under each column of the tensor unit."""
 SEMAPHORES = 64
 MOST_MEMORY_MIB = 4096
+PAGE_BYTES = 4096
 MESH_SIDE = 4
 """The most tiles in a row or a column."""
 NETWORK_CHIPS = 64, 256, 1024, 2048
@@ -80,6 +81,8 @@ class Config:
     memory_mib: int = 1024
     memory_model: str = "ideal"
     """Or a key of `dram.DRAMS`."""
+    memory_address: int = 0
+    """Where device memory starts on the bus. All other addresses count from there."""
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -92,6 +95,20 @@ class Config:
                 raise ConfigError(f"{name.replace('_', '.', 1)} must be true or false, not {value!r}")
         if not isinstance(self.memory_model, str) or self.memory_model not in _MEMORY_MODELS:
             raise ConfigError(f"memory.model must be {_describe(_MEMORY_MODELS)}, not {self.memory_model!r}")
+        self._check_address()
+
+    def _check_address(self) -> None:
+        address, end = self.memory_address, MOST_MEMORY_MIB << 20
+        whole = isinstance(address, Integral) and not isinstance(address, bool)
+        if not whole or not 0 <= int(address) < end or int(address) % PAGE_BYTES:
+            shown = hex(address) if whole else repr(address)
+            raise ConfigError(f"memory.address must be a multiple of 4 KiB below 4 GiB, not {shown}")
+        object.__setattr__(self, "memory_address", int(address))
+        if self.memory_bytes > (room := end - self.memory_address):
+            raise ConfigError(
+                f"device memory must end within 4 GiB: memory.address {address:#x} leaves {room >> 20} MiB, "
+                f"and memory.mib is {self.memory_mib}"
+            )
 
     @property
     def tiles(self) -> int:

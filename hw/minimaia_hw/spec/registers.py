@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from .bitfields import bits, pack
 from .commands import AnyEngine
+from .config import PAGE_BYTES as PAGE_BYTES
 from .config import Config
 from .errors import DeviceError
 from .network import MOST_PORTS
@@ -14,12 +15,14 @@ ADDRESS_BITS = 17
 MAGIC = 0x4D41_4941
 VERSION = 1
 """Of the registers, the commands and the vector ISA together."""
-PAGE_BYTES = 4096
 COUNT_BITS = 16
 """Doorbells and completion counts wrap at this width."""
 COUNTER_BITS = 48
 MAX_RING_LOG2 = 14
 DEFAULT_WATCHDOG = 50_000
+ATTRIBUTE_BITS = 7
+DEFAULT_ATTRIBUTES = 0b000_0011
+"""AxPROT: unprivileged, secure data. AxCACHE: normal memory, bufferable and not cacheable."""
 SCRUB_PERIOD = 32
 """Cycles from one row to the next."""
 
@@ -52,6 +55,8 @@ class Feature(IntFlag):
 
     ACTIVITY = 1
     """The counters from `SRAM_WORDS` on."""
+    MEMORY_BASE = 2
+    """The registers `MEMORY_BASE` and `MEMORY_ATTRIBUTES`."""
 
 
 class Fault(IntEnum):
@@ -174,12 +179,22 @@ class Hub:
         "In a cluster, a bit for each tile that may start no command, and that `STATUS` leaves out",
     )
     DMA_IN_FLIGHT = Register(0x2C, "r", "Words of reads that a node may have under way; 0 means 64")
-    FEATURES = Register(0x30, "r", "Bit 0: tiles have the counters from `SRAM_WORDS` on")
+    FEATURES = Register(
+        0x30,
+        "r",
+        "Bit 0: the counters from `SRAM_WORDS` on exist. Bit 1: `MEMORY_BASE` and `MEMORY_ATTRIBUTES`",
+    )
     NETWORK_PORTS = Register(0x34, "r", "Ethernet ports; 0 if there is no NIC")
     NETWORK_CHIPS = Register(0x38, "r", "With a NIC, the most chips in a pod")
+    MEMORY_BASE = Register(
+        0x3C, "rw", "Device memory's bus address in units of 4 KiB; 0 at first. Memory ends by 4 GiB"
+    )
     CYCLES = Register(0x40, "counter", "Cycles in which the device was not idle")
     BYTES_READ = Register(0x48, "counter", "Whole beats at the memory port, command fetch included")
     BYTES_WRITTEN = Register(0x50, "counter", "Whole beats at the memory port")
+    MEMORY_ATTRIBUTES = Register(
+        0x58, "rw", f"Bits 3:0 are AxCACHE and 6:4 AxPROT; {DEFAULT_ATTRIBUTES} at first. Write it while idle"
+    )
 
 
 class Tile:

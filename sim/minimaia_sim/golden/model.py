@@ -42,6 +42,7 @@ class ModelBackend:
         self._nic_page = config.nodes + 1 if config.network_ports else None
         self._irq_enable = self._fenced = 0
         self._watchdog = registers.DEFAULT_WATCHDOG
+        self._attributes = registers.DEFAULT_ATTRIBUTES
         self._detector: RaceDetector | None = None
         self._race: Race | None = None
         self._turn = -1
@@ -248,7 +249,7 @@ class ModelBackend:
             Hub.ID.offset: registers.MAGIC,
             Hub.VERSION.offset: registers.VERSION,
             Hub.GEOMETRY.offset: registers.geometry(self.config),
-            Hub.FEATURES.offset: registers.Feature.ACTIVITY.value,
+            Hub.FEATURES.offset: sum(registers.Feature),
             Hub.SRAM_KIB.offset: self.config.sram_kib,
             Hub.L2_KIB.offset: self.config.l2_bytes // 1024,
             Hub.DMA_IN_FLIGHT.offset: self.config.dma_in_flight,
@@ -258,6 +259,8 @@ class ModelBackend:
             Hub.FENCED.offset: self._fenced,
             Hub.WATCHDOG.offset: self._watchdog,
             Hub.MEMORY_PAGES.offset: self._memory.pages,
+            Hub.MEMORY_BASE.offset: self._memory.base,
+            Hub.MEMORY_ATTRIBUTES.offset: self._attributes,
             **_counter(Hub.BYTES_READ, self._memory.bytes_read),
             **_counter(Hub.BYTES_WRITTEN, self._memory.bytes_written),
         }.get(offset, 0)
@@ -273,7 +276,11 @@ class ModelBackend:
         elif offset == Hub.WATCHDOG.offset:
             self._watchdog = value % (1 << 24)
         elif offset == Hub.MEMORY_PAGES.offset:
-            self._memory.pages = value % (1 << 21)
+            self._memory.place(self._memory.base, value % (1 << 21))
+        elif offset == Hub.MEMORY_BASE.offset:
+            self._memory.place(value % (1 << 20), self._memory.pages)
+        elif offset == Hub.MEMORY_ATTRIBUTES.offset:
+            self._attributes = value % (1 << registers.ATTRIBUTE_BITS)
 
     def _queue_at(self, tile: int, offset: int) -> CommandQueue | None:
         engine = (offset - registers.QUEUE_BASE) // registers.QUEUE_STRIDE

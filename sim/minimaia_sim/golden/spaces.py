@@ -136,32 +136,46 @@ class Sram(Space):
 
 
 class Memory(Space):
+    """The chip's addresses count from page `base` of the bus, and `data` lies at `memory.address`."""
+
     name = "memory"
     address_bits = MEMORY_ADDRESS_BITS
 
     def __init__(self, config: Config) -> None:
         self.data = _untouched(config.memory_bytes)
-        self.pages = (1 << self.address_bits) // PAGE_BYTES
+        self._address = config.memory_address
+        self.place(0, (1 << self.address_bits) // PAGE_BYTES)
         self.bus_faults: list[tuple[int, int, Fault]] = []
         """(start, end, cause)"""
         self.bytes_read = 0
         self.bytes_written = 0
+
+    def place(self, base: int, pages: int) -> None:
+        self.base, self.pages = base, pages
+        self._limit = min(pages * PAGE_BYTES, (1 << self.address_bits) - base * PAGE_BYTES)
+        self._shift = base * PAGE_BYTES - self._address
+        """From the chip's address to an index of `data`."""
 
     def fetch(self, address: int, size: int) -> bytes:
         """Read a command, which is no command's own access."""
         address %= 1 << self.address_bits
         if address + size > self._sound_bytes():
             self._check(np.array([address]), size)
-        return self.data[address : address + size].tobytes()
+        return self.data[address + self._shift : address + self._shift + size].tobytes()
+
+    def _admit(self, starts: Starts, size: int, writing: bool) -> np.ndarray | slice:
+        index = super()._admit(starts, size, writing)
+        return index if isinstance(index, slice) else index + self._shift
 
     def _sound_bytes(self) -> int:
-        return 0 if self.bus_faults else min(self.pages * PAGE_BYTES, len(self.data))
+        return 0 if self.bus_faults or self._shift else min(self._limit, len(self.data))
 
     def _check(self, starts: np.ndarray, size: int) -> None:
         end = 1 << self.address_bits
-        _check_range(starts, size, min(self.pages * PAGE_BYTES, end), end, Fault.MEMORY_RANGE)
-        for low, high, cause in [*self.bus_faults, (len(self.data), end, Fault.BUS_ERROR)]:
-            _check_range(starts, size, low, high, cause)
+        _check_range(starts, size, self._limit, end, Fault.MEMORY_RANGE)
+        unmapped = (-end, 0, Fault.BUS_ERROR), (len(self.data), end, Fault.BUS_ERROR)
+        for low, high, cause in [*self.bus_faults, *unmapped]:
+            _check_range(starts, size, low - self._shift, high - self._shift, cause)
 
 
 class Fabric:

@@ -25,7 +25,7 @@ _EVENT = struct.Struct("Q16s16s")
 _DRAM_COUNTS = struct.Struct(f"{len(DramCounts._fields)}Q")
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "mm_error": (c_char_p,),
-    "mm_open": (c_int64, c_void_p, c_uint64, c_int, c_int, c_int, c_char_p, c_int, c_int, c_int, c_char_p),
+    "mm_open": (c_int64, c_void_p, c_uint32, c_uint64, *[c_int] * 3, c_char_p, *[c_int] * 3, c_char_p),
     "mm_close": (c_int64, c_void_p),
     "mm_run": (c_int64, c_void_p, c_uint64),
     "mm_read": (c_int64, c_void_p, c_uint32),
@@ -68,6 +68,7 @@ class RtlBackend:
             self._library = _load(entry.path / build.LIBRARY)
             status = self._library.mm_open(
                 ctypes.byref(self._handle),
+                config.memory_address,
                 config.memory_bytes,
                 config.memory_bytes_per_cycle,
                 config.memory_latency,
@@ -137,7 +138,7 @@ class RtlBackend:
         return None
 
     def inject_bus_fault(self, start: int, size: int, kind: Literal["slverr", "silent"]) -> None:
-        """Fail every burst that touches `size` bytes from `start`.
+        """Fail every burst that touches `size` bytes from `start` of device memory.
 
         `slverr` answers it with an error. `silent` holds back its answer, and so all those behind it.
         """

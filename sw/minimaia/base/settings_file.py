@@ -81,5 +81,7 @@ def unquote(value: Any) -> Any:
         value = value.strip().lower()
         if re.fullmatch(r"[+-]?[0-9]{1,18}", value):
             return int(value)
+        if re.fullmatch(r"0x[0-9a-f](_?[0-9a-f]){0,15}", value):
+            return int(value, 16)
         return {"true": True, "false": False}.get(value, value)
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -13,7 +13,7 @@ from minimaia_hw.spec.backend import Backend
 from minimaia_hw.spec.bitfields import unpack
 from minimaia_hw.spec.config import PRESETS, Config
 from minimaia_hw.spec.errors import ConfigError
-from minimaia_hw.spec.registers import Hub
+from minimaia_hw.spec.registers import Feature, Hub
 from minimaia_sim.golden import ModelBackend
 
 from ..timing.backend import EstimateBackend
@@ -100,3 +100,11 @@ def check_identity(backend: Backend, config: Config) -> None:
         presets = [name for name, sizes in PRESETS.items() if found.items() <= asdict(sizes).items()]
         hint = f". It is the preset {presets[0]!r}" if presets else ""
         raise ConfigError(f"the device does not match the configuration: its {'; '.join(wrong)}{hint}")
+    if address := config.memory_address:
+        if isinstance(backend, SerialBackend):
+            raise ConfigError(f"the board's memory is at 0, so memory.address must be 0, not {address:#x}")
+        if not backend.read_register(Hub.FEATURES.offset) & Feature.MEMORY_BASE:
+            raise ConfigError(
+                f"this hardware has no MEMORY_BASE register, so memory.address must be 0, not {address:#x}. "
+                "Export it again with this release"
+            )

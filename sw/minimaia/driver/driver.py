@@ -101,6 +101,7 @@ class Driver:
                 "the reset cannot finish: device memory still owes answers to earlier bursts. "
                 "Try again once memory responds"
             )
+        write(Hub.MEMORY_BASE.offset, self.config.memory_address // PAGE_BYTES)
         write(Hub.MEMORY_PAGES.offset, self.memory.size // PAGE_BYTES)
         write(Hub.IRQ_ENABLE.offset, int(Status.IDLE | Status.STALLED | Status.FAULT))
         for queue in self.queues:

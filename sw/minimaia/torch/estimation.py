@@ -58,7 +58,7 @@ def _estimate(
     if formats.has_sparse:
         for parameter in model.parameters():
             parameter.detach().zero_()  # Or it would count as too dense for its format.
-    config = replace(config, memory_mib=MOST_MEMORY_MIB)
+    config = replace(config, memory_mib=MOST_MEMORY_MIB, memory_address=0)
     with Device(config, EstimateBackend(config, arithmetic=False)) as dev:
         dev.runtime = _SamplingRuntime(dev.runtime.driver)
         sessions.append(session := _Meter(dev, weights, activations, repeats))

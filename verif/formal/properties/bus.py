@@ -40,8 +40,10 @@ def memory_port(h):
     h.lemma("earlier", (h.register("r_earlier", BURST_BITS) == earlier) & (is_open == earlier.any()))
     continues = Cat(kept_start[:BURST_BITS] + earlier, kept_start[BURST_BITS:])
     h.lemma("start", continues == Cat(following[:BURST_BITS], 0, following[BURST_BITS:]), when=is_open)
-    unsent_reads = _address_channel(h, "ar", taken & ~flit.write, flit.word, flit.more)
-    unsent_writes = _address_channel(h, "aw", ends, start, earlier)
+    base = h.block.base * (_PAGE_BYTES // len(flit.strobe))
+    read_at, write_at = (h.wire((word + base)[: len(word)]) for word in (flit.word, start))
+    unsent_reads = _address_channel(h, "ar", taken & ~flit.write, read_at, flit.more)
+    unsent_writes = _address_channel(h, "aw", ends, write_at, earlier)
 
     beat = data.StructLayout({"data": len(flit.data), "strobe": len(flit.strobe), "tail": 1})
     beats = contents.Ring(h, "u_beats.", beat, 2 * GROUP)

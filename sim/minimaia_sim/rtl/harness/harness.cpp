@@ -58,11 +58,11 @@ struct Event {
 
 class Simulation {
 public:
-    Simulation(uint64_t size, int bytes_per_cycle, int latency, int bursts, const DramSpec* dram, int channels,
-               int seed, int threads, const char* waves)
+    Simulation(uint32_t base, uint64_t size, int bytes_per_cycle, int latency, int bursts, const DramSpec* dram,
+               int channels, int seed, int threads, const char* waves)
         : context(seed),
           pages(size),
-          memory(static_cast<uint8_t*>(pages.start), size, bytes_per_cycle, latency, bursts, dram, channels),
+          memory(static_cast<uint8_t*>(pages.start), base, size, bytes_per_cycle, latency, bursts, dram, channels),
           mesh_(context, threads) {
 #if VM_TRACE
         top_.trace(&waves_, 99);
@@ -242,10 +242,11 @@ extern "C" {
 
 const char* mm_error() { return last_error.c_str(); }
 
-int64_t mm_open(Simulation** s, uint64_t size, int bytes_per_cycle, int latency, int bursts, const DramSpec* dram,
-                int channels, int seed, int threads, const char* waves) {
+int64_t mm_open(Simulation** s, uint32_t base, uint64_t size, int bytes_per_cycle, int latency, int bursts,
+                const DramSpec* dram, int channels, int seed, int threads, const char* waves) {
     return guarded(nullptr, [&] {
-        return *s = new Simulation(size, bytes_per_cycle, latency, bursts, dram, channels, seed, threads, waves), 0;
+        *s = new Simulation(base, size, bytes_per_cycle, latency, bursts, dram, channels, seed, threads, waves);
+        return 0;
     });
 }
 int64_t mm_close(Simulation* s) {

@@ -17,10 +17,12 @@
 
 class Memory {
 public:
-    // `bytes` belongs to the caller. Without a `dram` the memory is ideal. It pipelines so many `bursts` each way.
-    Memory(uint8_t* bytes, uint64_t size, int bytes_per_cycle, int latency, int bursts, const DramSpec* dram,
-           int channels)
+    // `bytes` belongs to the caller, and starts at `base` on the bus. Without a `dram` the memory is ideal.
+    // It pipelines so many `bursts` each way.
+    Memory(uint8_t* bytes, uint32_t base, uint64_t size, int bytes_per_cycle, int latency, int bursts,
+           const DramSpec* dram, int channels)
         : bytes_(bytes),
+          base_(base),
           size_(size),
           bursts_(bursts),
           dram_(dram ? std::make_unique<Dram>(*dram, channels, latency) : nullptr),
@@ -93,14 +95,17 @@ private:
         return !oldest.held && oldest.due <= now_;
     }
 
-    void accept_read(const Burst& burst) {
+    // From here on addresses count from the base. Those below it wrap round to past the end.
+    void accept_read(Burst burst) {
         burst.check("read");
+        burst.address -= base_;
         reads_.push_back({burst.address, burst.beats(), response_to(burst), touches_fault(burst, true), now_ + latency_});
         if (dram_) dram_->read(burst.address, burst.end());
     }
 
-    void accept_write(const Burst& burst) {
+    void accept_write(Burst burst) {
         burst.check("write");
+        burst.address -= base_;
         writes_.push_back({burst, response_to(burst), touches_fault(burst, true), 0});
     }
 
@@ -141,7 +146,7 @@ private:
         ++beats_taken_;
         if (beat_->last != last)
             violation("wlast is " + std::to_string(beat_->last) + " on beat " + std::to_string(beats_taken_) +
-                      " of " + std::to_string(write.burst.beats()) + " at " + hex(write.burst.address));
+                      " of " + std::to_string(write.burst.beats()) + " at " + hex(write.burst.address + base_));
         unlanded_.push_back(*beat_);
         beat_.reset();
         if (last) {
@@ -174,6 +179,7 @@ private:
     }
 
     uint8_t* const bytes_;
+    const uint32_t base_;
     const uint64_t size_;
     const size_t bursts_;
     const std::unique_ptr<Dram> dram_;

@@ -35,6 +35,10 @@ module top #(
     input [1:0] m_axi_bresp, m_axi_rresp,
     input [8*WORD_BYTES-1:0] m_axi_rdata
 );
+    wire m_axi_awlock, m_axi_arlock;  // The memory ignores these.
+    wire [2:0] m_axi_awprot, m_axi_arprot;
+    wire [3:0] m_axi_awcache, m_axi_arcache, m_axi_awqos, m_axi_arqos, m_axi_awregion, m_axi_arregion;
+
 `define REGISTER(name) \
     logic [$bits(name)-1:0] name``_q; \
     always_ff @(posedge clk) name``_q <= name;

@@ -72,6 +72,8 @@ def _groups(config: Config) -> Iterator[dict[str, object]]:
         "COMMAND_BYTES": commands.COMMAND_BYTES,
         "INSTRUCTION_BYTES": isa.INSTRUCTION_BYTES,
         "PROGRAM_WORDS": isa.PROGRAM_WORDS,
+        "PAGE_BYTES": registers.PAGE_BYTES,
+        "MEMORY_ADDRESS": f"0x{config.memory_address:08X}u",
     }
     tile = f"{registers.TILE_STRIDE:#x} * ((tile) + 1)"
     queue = f"{tile} + {registers.QUEUE_BASE:#x} + {registers.QUEUE_STRIDE:#x} * (engine)"

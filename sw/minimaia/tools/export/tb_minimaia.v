@@ -6,6 +6,7 @@
 // From another directory, name the memory image with +image=PATH.
 module tb_minimaia;
   localparam WORD_BYTES = %%word_bytes;
+  localparam [31:0] MEMORY_ADDRESS = 32'h%%memory_address;
   localparam WORDS = %%memory_bytes / WORD_BYTES;
   localparam MOST_CYCLES = %%most_cycles;
 
@@ -37,6 +38,8 @@ module tb_minimaia;
     .s_axil_bresp(), .s_axil_bvalid(host_bvalid), .s_axil_bready(1'b1),
     .s_axil_araddr(address), .s_axil_arvalid(host_reads), .s_axil_arready(host_arready),
     .s_axil_rdata(register), .s_axil_rresp(), .s_axil_rvalid(host_rvalid), .s_axil_rready(1'b1),
+    .m_axi_awlock(), .m_axi_awcache(), .m_axi_awprot(), .m_axi_awqos(), .m_axi_awregion(),
+    .m_axi_arlock(), .m_axi_arcache(), .m_axi_arprot(), .m_axi_arqos(), .m_axi_arregion(),
     .m_axi_awid(), .m_axi_awaddr(awaddr), .m_axi_awlen(awlen), .m_axi_awsize(awsize), .m_axi_awburst(awburst),
     .m_axi_awvalid(awvalid), .m_axi_awready(!writing && !bvalid),
     .m_axi_wdata(wdata), .m_axi_wstrb(wstrb), .m_axi_wlast(wlast), .m_axi_wvalid(wvalid), .m_axi_wready(writing),
@@ -52,7 +55,7 @@ module tb_minimaia;
   always @(posedge clk) if (!rst) begin
     if (!rvalid) begin
       rvalid <= arvalid;
-      read_word <= araddr / WORD_BYTES;
+      read_word <= (araddr - MEMORY_ADDRESS) / WORD_BYTES;
       reads_left <= arlen;
     end else if (rready) begin
       rvalid <= reads_left != 0;
@@ -64,7 +67,7 @@ module tb_minimaia;
       bvalid <= !bready;
     end else if (!writing) begin
       writing <= awvalid;
-      write_word <= awaddr / WORD_BYTES;
+      write_word <= (awaddr - MEMORY_ADDRESS) / WORD_BYTES;
       writes_left <= awlen;
     end else if (wvalid) begin
       for (lane = 0; lane < WORD_BYTES; lane = lane + 1)
@@ -78,7 +81,7 @@ module tb_minimaia;
 
   // That memory would overlook these faults, and a real one would not.
   function legal(input [31:0] start, input [7:0] length, input [2:0] size, input [1:0] burst);
-    legal = start / WORD_BYTES + {24'b0, length} < WORDS && start % WORD_BYTES == 0
+    legal = (start - MEMORY_ADDRESS) / WORD_BYTES + {24'b0, length} < WORDS && start % WORD_BYTES == 0
       && (1 << size) == WORD_BYTES && burst == 2'b01;
   endfunction
 

@@ -58,6 +58,7 @@ def testbench(config: Config) -> tuple[str, str]:
     lines = (f"@{row:x} {words[row, ::-1].tobytes().hex()}\n" for row in np.flatnonzero(words.any(axis=1)))
     bench = _Template(resources.files(__package__).joinpath("tb_minimaia.v").read_text()).substitute(
         word_bytes=config.word_bytes,
+        memory_address=f"{config.memory_address:x}",
         memory_bytes=config.memory_bytes,
         # With ECC, no command starts until the RAMs are wiped.
         most_cycles=20_000 + config.sram_ecc * max(config.sram_bytes, config.l2_bytes) // config.word_bytes,
