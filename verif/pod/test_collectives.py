@@ -130,3 +130,9 @@ def test_bad_arguments_are_explained(open_pod):
         with pytest.raises(mm.ShapeError, match=message):
             call()
     assert (pod.all_reduce([a, b])[1].numpy() == 2).all()
+
+
+def test_too_many_chips_for_l2_are_refused(open_pod):
+    pod = open_pod(replace(SMALL, memory_mib=1), topology="torus", shape=(27, 27))
+    with pytest.raises(mm.OutOfMemoryError, match="a part from each of 729 chips: raise l2"):
+        pod.all_gather(on_chips(pod, np.ones((729, 1, 32)), "mxint8"))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from minimaia_hw.spec.errors import DeviceError
+from minimaia_hw.spec.errors import DeviceError, OutOfMemoryError
 from minimaia_hw.spec.topology import Topology
 
 from ...base.calls import Call, active_call
@@ -77,7 +77,10 @@ class Network:
             if following and following.nbytes + sum(x.nbytes for x in active) <= self.room:
                 active.append(following)
                 following = next(waiting, None)
-            assert active, "a round must fit the ring"
+            if not active:
+                raise OutOfMemoryError(
+                    f"L2 has no room for a part from each of {len(self.hubs):,} chips: raise l2.kib"
+                )
             goes_on = [next(x.steps, False) is None for x in reversed(active)]
             while goes_on and not goes_on.pop():
                 active.popleft()

@@ -56,7 +56,7 @@ class Schedule(NamedTuple):
         overlapping = room // parts // (len(self.lanes[0].stages) + 2)
         # Short packets cost more than rounds that overlap less.
         packets = min(MOST_PAYLOAD * len(self.lanes), room // parts // 2)
-        return min(max(overlapping, packets), MOST_PACKETS * MOST_PAYLOAD)
+        return min(max(overlapping, packets, 1), MOST_PACKETS * MOST_PAYLOAD)
 
 
 @lru_cache(maxsize=256)

@@ -182,7 +182,7 @@ def _widest(topology: Topology, room: int, scatters: bool) -> int:
     """The most elements of a slot. Rounds overlap less where their packets would otherwise be short."""
     elements = (room - 2 * _SPARE_BYTES) // _element_bytes(topology, scatters)
     stages, packet = len(_order(topology).dimensions) * (1 + scatters), MOST_PAYLOAD // _WIDE
-    return min(max(elements // (stages + 1), min(packet, elements // 2)), MOST_PACKETS * packet) // 2 * 2
+    return min(max(elements // (stages + 1), min(packet, elements // 2), 2), MOST_PACKETS * packet) // 2 * 2
 
 
 def _element_bytes(topology: Topology, scatters: bool) -> int:
@@ -201,14 +201,15 @@ def _scatters(topology: Topology, nbytes: int, room: int) -> bool:
 
     def estimate(scatters: bool) -> float:
         slots = topology.chips if scatters else 1
-        rounds = max(1, nbytes / slots / _WIDE / max(1, _widest(topology, room, scatters)))
+        rounds = max(1, nbytes / slots / _WIDE / _widest(topology, room, scatters))
         size, stages = round_up(ceil_div(nbytes, slots), _WIDE) * slots / rounds, []
         for dimension in _order(topology).dimensions:
             size /= dimension.size if scatters else 1
             stages.append([(dimension.traffic, np.full(len(dimension.traffic.senders), round(size)))])
         return cycles(stages * (1 + scatters), rounds)
 
-    return _widest(topology, room, True) > 0 and estimate(True) < estimate(False)
+    fits = 2 * _element_bytes(topology, True) + _SPARE_BYTES <= room
+    return fits and estimate(True) < estimate(False)
 
 
 @lru_cache(maxsize=4)
