@@ -13,7 +13,7 @@ from .driver import Driver
 RETRIES = 24
 _GENERATIONS = 0xFFFF
 _FRAME_CYCLES = MOST_PAYLOAD + WIRE_OVERHEAD
-_ENDS_CYCLES = 4 * _FRAME_CYCLES
+_ENDS_CYCLES = 7 * _FRAME_CYCLES
 """For a packet and its ACK to wait their turns at the two ends, and to pass the ciphers."""
 _HOP_CYCLES = 2 * (_FRAME_CYCLES + LINK_LATENCY)
 """For each link, there and back: a frame is stored and forwarded, and its ACK may wait behind another."""

@@ -1,4 +1,4 @@
-"""The counting of test points, and their list in the docs."""
+"""The counting of test points."""
 
 from types import SimpleNamespace
 
@@ -7,18 +7,18 @@ import numpy as np
 from minimaia_hw.spec.commands import Engine
 from verif.benches.kit import coverage
 from verif.benches.kit.coverage import BOTH, Point
-from verif.benches.points import page
+from verif.benches.points import listing
 
 BLOCKS = {"parts", "sram", "sync", "control", "noc", "hub", "tensor", "vector", "dma", "board"}
+BLOCKS |= {"network", "transport"}
 
 
-def test_the_docs_list_the_points_of_every_block():
-    assert {name.split("_")[0] for name in page.points_by_bench()} >= BLOCKS
-    assert page.PAGE.read_text() == page.page(), f"run python -m {page.__name__}"
+def test_every_block_has_points():
+    assert {name.split("_")[0] for name in listing.points_by_bench()} >= BLOCKS
 
 
 def test_the_points_of_a_bench_have_different_texts():
-    for name, points in page.points_by_bench().items():
+    for name, points in listing.points_by_bench().items():
         assert len({point.text for point in points}) == len(points), name
 
 
