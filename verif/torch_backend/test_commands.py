@@ -251,3 +251,10 @@ import minimaia.torch
     )
     assert len(commands) == 2, finished.stderr
     assert all(line.endswith("pip install 'minimaia[torch]'") for line in [*commands, last])
+
+
+def test_generate_profiles_every_chip(command, tmp_path):
+    options = "--tokens", "2", "--chips", "2", "--backend", "estimate", "--profile", str(tmp_path / "p")
+    assert "\nchip 1 to chip 0 " in command("generate", "llama", PROMPT, *options)
+    about = json.loads((tmp_path / "p" / "trace.json").read_text())["otherData"]
+    assert {engine["chip"] for engine in about["engines"] if engine["busy"]} == {0, 1}
