@@ -119,12 +119,16 @@ class Linker:
         reads: Sequence[Span] = (),
         writes: Sequence[Span] = (),
         follows: Sequence[Span] = (),
+        after: Marks | None = None,
         waits: Sequence[int] = (),
     ) -> None:
-        """Queue one instruction of the hub. It also `follows` every use of some ranges, and takes `waits`."""
+        """Queue one instruction of the hub.
+
+        It also `follows` every use of some ranges, comes `after` some commands, and takes further `waits`.
+        """
         self._catch_up()
         self._source, hub, known = source, self._driver.config.tiles, self._known[queue]
-        needs: Marks = {}
+        needs = dict(after or {})
         for memory, low, high in (*reads, *follows):
             latest(needs, self._hazards_of(memory, hub).writers(low, high))
         overlap = needs.get(queue, 0) <= known.get(queue, 0)

@@ -1,12 +1,15 @@
 """The commands of one chip's hub: between tensors and its ring, sums in the ring, and sends out of it."""
 
+from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import cache, reduce
+from itertools import accumulate
 from operator import add
 
 from minimaia_hw.spec.commands import STREAMS, Engine, HubEngine, WaitMode
 from minimaia_hw.spec.config import SEMAPHORES
 from minimaia_hw.spec.formats import I32, Format
+from minimaia_hw.spec.network import MOST_PAYLOAD
 
 from ...base.spaces import MemoryKind
 from ...base.view import View
@@ -17,11 +20,16 @@ from ...encoding.functions import kernel_for
 from ...runtime import Runtime
 from ...scheduler.linker import Span, first_free_semaphore
 from ...vector import Kernel
+from .parts import MOST_PACKETS
 from .ring import Arrival, Inbox, Part, Ring
 
 MOST_TERMS = STREAMS - 1
 _CLEARING_STEPS = 16
 """The ring is cleared for other chips in about so many steps a lap."""
+_ROUND_TRIP_BYTES = 3 * MOST_PAYLOAD
+"""What a port sends while a packet and its ACK cross."""
+_LOAD_RATE = 8
+"""Bytes a cycle that a load is sure of, beside the tiles' own."""
 
 
 class Hub:
@@ -43,13 +51,15 @@ class Hub:
         self._semaphores = range(first_free_semaphore(config), SEMAPHORES)
         self._inboxes: dict[int, Inbox] = {}
         self._programs = vector.InstructionMemory()
+        self._sent: dict[int, deque[tuple[int, int]]] = {}
+        """By chip, this transfer's last sends: the queue's count once each is complete, and its bytes."""
         self._restorations = runtime.restorations
         self._free = self._cleared = self.ring.size
         """The positions up to which the host, and the network's queue, know the ring to be free."""
 
     def begin(self, source: str) -> None:
         """No area is in use, and the runtime is scheduling. Errors will name `source`."""
-        self.source = source
+        self.source, self._sent = source, {}
         self.ring.live.clear()
         if self._restorations != self.runtime.restorations:
             self._programs = vector.InstructionMemory()
@@ -74,8 +84,9 @@ class Hub:
             if tensor.space.memory is MemoryKind.L2
             else (self._dma_in, dma.load(buffer, tensor))
         )
+        pace = {self._network: self._last_send_before(part.size)} if queue == self._dma_in else {}
         self.runtime.linker.append(
-            queue, work.commands, self.source, reads=[_span(tensor)], writes=[part.span]
+            queue, work.commands, self.source, reads=[_span(tensor)], writes=[part.span], after=pace
         )
 
     def store(self, tensor: View, part: Part, buffer: View) -> None:
@@ -115,11 +126,27 @@ class Hub:
         command = network.send(far.chip, *places, inbox.semaphore)
         self._append(self._network, [command], [source] if source else [], [], follows, after)
         inbox.count += 1
+        if source:
+            count = self.runtime.driver.queues[self._network].issued
+            self._sent.setdefault(far.chip, deque(maxlen=MOST_PACKETS)).append((count, source.size))
         if not inbox.grants or inbox.grants[-1][1] < self._cleared:
             inbox.grants.append((inbox.count, self._cleared))
             del inbox.grants[:-_CLEARING_STEPS]
         if target:
             target.area.arrivals.append((target.offset, target.offset + target.size, (inbox, inbox.count)))
+
+    def _last_send_before(self, size: int) -> int:
+        """The count of sends that a load can wait for, and still be done before any peer's sends run out.
+
+        Loads that ran further ahead would take memory from the tiles all at once.
+        """
+        counts = []
+        for sends in self._sent.values():
+            backlogs = accumulate((nbytes for _, nbytes in reversed(sends)), initial=0)
+            pairs = zip(reversed(sends), backlogs, strict=False)
+            counts.append(next((n for (n, _), x in pairs if x >= _ROUND_TRIP_BYTES + size // _LOAD_RATE), 0))
+        count = min(counts, default=0)
+        return count * (count > self.runtime.driver.queues[self._network].completed)
 
     def _clear(self, needed: int) -> list[Span]:
         """The ranges whose users the next send is to follow."""

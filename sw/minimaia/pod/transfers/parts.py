@@ -12,6 +12,8 @@ from ...base.view import View, subscript
 MOST_PACKETS = 16
 """Of one command. The NIC holds several, so that all its ports are busy."""
 _GROWTH = 4
+_FEWEST_PARTS = 11
+"""With so many, stages overlap, and memory is used evenly."""
 
 Copy = tuple[View, View]
 """A source and a target of the same shape and format."""
@@ -19,6 +21,7 @@ Copy = tuple[View, View]
 
 def part_sizes(total: int, most: int) -> Iterator[int]:
     """Bytes, without end. The first and last parts are short, as nothing hides their way through memory."""
+    most = min(most, max(2 * MOST_PAYLOAD, total // _FEWEST_PARTS))
     most = most // MOST_PAYLOAD * MOST_PAYLOAD or most
     ramp, size = list[int](), MOST_PAYLOAD
     while size < most and _GROWTH * (sum(ramp) + size) <= total:
