@@ -4,6 +4,7 @@ The names here, `minimaia.ops`, `minimaia.collectives`, `minimaia.vector` and `m
 Every other module is internal.
 """
 
+from minimaia_hw.spec.backend import Backend
 from minimaia_hw.spec.config import Config
 from minimaia_hw.spec.errors import (
     ConfigError,
@@ -24,6 +25,7 @@ from .program import Program
 from .runtime import Tensor
 
 __all__ = [
+    "Backend",
     "Config",
     "ConfigError",
     "DeadlockError",

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,26 +18,45 @@ from ..base.files import make_directory
 from ..device import Device
 from ..device.profiler.profile import NEEDS_RTL, REPORT, TRACE, Profile
 from ..driver.counters import Counters
+from ..driver.mapped_file import Location
 from ..pod import Pod
 
 
 def add_backend_arguments(
-    parser: argparse.ArgumentParser, *, waves: bool = True, serial: bool = False
+    parser: argparse.ArgumentParser, *, waves: bool = True, hardware: bool = False
 ) -> None:
     parser.add_argument(
         "--backend",
-        choices=("rtl", "model", "estimate", *["serial"] * serial),
+        choices=("rtl", "model", "estimate", *["serial", "mmap"] * hardware),
         default="rtl",
         help="model is faster, but counts no cycles, and estimate estimates them"
-        + "; serial is a board at --port" * serial,
+        + "; serial is a board at --port, and mmap a chip behind --registers and --memory" * hardware,
     )
-    if serial:
+    if hardware:
         add_port_arguments(parser)
+        for name, example in (("registers", "/dev/uio0"), ("memory", "/dev/mem@0x30000000")):
+            parser.add_argument(
+                f"--{name}", metavar="FILE[@OFFSET]", type=_location, help=f"to map, such as {example}"
+            )
     parser.add_argument(
         "--profile", metavar="DIR", type=Path, help="name the bottleneck, and write a trace and a report here"
     )
     if waves:
         parser.add_argument("--waves", metavar="FILE", help="write the RTL's waveforms to this FST file")
+
+
+def _location(text: str) -> Location:
+    path, at, offset = text.rpartition("@")
+    if at and not os.path.lexists(text):
+        with suppress(ValueError):
+            return path, int(offset, 0)
+    return text
+
+
+def open_device(config: Config, args: argparse.Namespace) -> Device:
+    """For a command whose backend may be `hardware`."""
+    options = {name: getattr(args, name) for name in ("waves", "port", "baud", "registers", "memory")}
+    return Device(config, args.backend, **options)
 
 
 def add_port_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,12 +9,19 @@ from minimaia_hw.spec.rates import rate
 
 from .. import ops
 from ..base.files import replacing
-from ..device import Device
 from ..device.config_file import resolve_config
 from ..driver.progress import busy
 from ..ops.products import product_shape
 from .arrays import read_array, write_array
-from .common import add_backend_arguments, check_profile, measurement_rows, measurements, profiled, show
+from .common import (
+    add_backend_arguments,
+    check_profile,
+    measurement_rows,
+    measurements,
+    open_device,
+    profiled,
+    show,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FORMAT",
         help="how the device stores A and B (default: bf16)",
     )
-    add_backend_arguments(parser, serial=True)
+    add_backend_arguments(parser, hardware=True)
 
 
 def run(args: argparse.Namespace) -> bool:
@@ -50,7 +57,7 @@ def run(args: argparse.Namespace) -> bool:
 
     with (
         replacing(args.output) as file,
-        Device(config, args.backend, waves=args.waves, port=args.port, baud=args.baud) as dev,
+        open_device(config, args) as dev,
     ):
         with busy("converting"):
             left, right = dev.tensor(a, args.format), dev.tensor(b, args.format)

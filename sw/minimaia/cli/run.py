@@ -7,12 +7,19 @@ from pathlib import Path
 from minimaia_hw.spec.errors import ShapeError
 
 from ..base.files import replacing
-from ..device import Device
 from ..device.compiled import LoadedProgram, read_program
 from ..device.compiled.loaded import encode_inputs
 from ..device.config_file import resolve_config
 from .arrays import read_array, write_array
-from .common import add_backend_arguments, check_profile, measurement_rows, measurements, profiled, show
+from .common import (
+    add_backend_arguments,
+    check_profile,
+    measurement_rows,
+    measurements,
+    open_device,
+    profiled,
+    show,
+)
 
 DEFAULT_CONFIG = None
 
@@ -28,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="each input: a .npy file, or FILE:KEY in .npz, .safetensors or index.json",
     )
     parser.add_argument("-o", "--output", metavar="OUT.npz", type=Path, required=True, help="all its outputs")
-    add_backend_arguments(parser, serial=True)
+    add_backend_arguments(parser, hardware=True)
 
 
 def run(args: argparse.Namespace) -> bool:
@@ -48,7 +55,7 @@ def run(args: argparse.Namespace) -> bool:
 
     with (
         replacing(args.output) as file,
-        Device(config, args.backend, waves=args.waves, port=args.port, baud=args.baud) as dev,
+        open_device(config, args) as dev,
     ):
         loaded, before = LoadedProgram(dev.runtime, program), dev.counters()
         with profiled(dev, args.profile, as_json=args.json):

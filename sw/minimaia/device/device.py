@@ -13,6 +13,7 @@ from ..driver.backends import open_backend
 from ..driver.counters import Counters, read_counters
 from ..driver.driver import Driver
 from ..driver.health import Health, read_node
+from ..driver.mapped_file import Location
 from ..program import Program
 from ..program.listing import list_unfinished
 from ..runtime import Launch, Runtime
@@ -44,7 +45,8 @@ class Device(TensorMaker):
 
     `config` is a preset's name, the path of a TOML file or a `Config`. `backend` is "rtl", the simulated
     hardware; "model", which gives the same bits sooner but no cycles; "estimate", the model with estimated
-    cycles; or "serial", a board at `port`, whose `baud` rate is 2,000,000 unless it was built for another.
+    cycles; "serial", a board at `port`, whose `baud` rate is 2,000,000 unless it was built for another;
+    "mmap", a chip whose `registers` and `memory` are each a path or (path, offset) to map; or any `Backend`.
     `waves` names an FST file to write.
     """
 
@@ -56,13 +58,17 @@ class Device(TensorMaker):
         waves: str | os.PathLike[str] | None = None,
         port: str | os.PathLike[str] | None = None,
         baud: int | None = None,
+        registers: Location | None = None,
+        memory: Location | None = None,
     ) -> None:
         self.config: Config
         if backend == "rtl" and (lent := lent_device.get()):
             self.runtime, self.config, self._borrowed = lent.runtime, lent.config, True
             return
         self._borrowed = False
-        opened, self.config = open_backend(backend, resolve_config(config), waves, port, baud)
+        opened, self.config = open_backend(
+            backend, resolve_config(config), waves, port, baud, registers, memory
+        )
         try:
             self.runtime = Runtime(Driver(opened, self.config))
         except BaseException:

@@ -17,6 +17,8 @@ from minimaia_hw.spec.registers import Feature, Hub
 from minimaia_sim.golden import ModelBackend
 
 from ..timing.backend import EstimateBackend
+from .mapped_file import Location
+from .mmap_backend import MmapBackend
 from .serial_backend import SerialBackend
 
 
@@ -48,10 +50,18 @@ def open_backend(
     waves: str | os.PathLike[str] | None,
     port: str | os.PathLike[str] | None,
     baud: int | None,
+    register_file: Location | None = None,
+    memory_file: Location | None = None,
 ) -> tuple[Backend, Config]:
     """The configuration is the one that was asked for, unless a board stands in for the RTL."""
-    if backend not in ("rtl", "model", "estimate", "serial") and not hasattr(backend, "read_register"):
-        raise ConfigError(f"the backend must be 'serial', 'estimate', 'rtl' or 'model', not {backend!r}")
+    if backend not in ("rtl", "model", "estimate", "serial", "mmap") and not hasattr(
+        backend, "read_register"
+    ):
+        raise ConfigError(
+            f"the backend must be 'mmap', 'serial', 'estimate', 'rtl' or 'model', not {backend!r}"
+        )
+    if backend != "mmap" and (register_file is not None or memory_file is not None):
+        raise ConfigError("only the 'mmap' backend has files for registers and memory")
     if backend != "serial" and (port is not None or baud is not None):
         raise ConfigError("only the 'serial' backend has a port and a baud rate")
     if backend == "rtl" and _stand_ins:
@@ -72,6 +82,12 @@ def open_backend(
         if port is None:
             raise ConfigError("the 'serial' backend needs a port, such as /dev/ttyUSB0")
         return SerialBackend(port, DEFAULT_BAUD if baud is None else baud), config
+    if backend == "mmap":
+        if register_file is None or memory_file is None:
+            raise ConfigError(
+                "the 'mmap' backend needs files for registers and memory, such as /dev/uio0 and /dev/udmabuf0"
+            )
+        return MmapBackend(config, register_file, memory_file), config
     if backend == "estimate":
         return EstimateBackend(config), config
     return ModelBackend(config) if isinstance(backend, str) else backend, config
