@@ -243,6 +243,6 @@ def test_the_command_line_runs_a_program(fpga, path, rng, capsys):
         (command[:2] + command[3:], "needs"),
     ]:
         assert main(wrong) == 2 and message in capsys.readouterr().err and not out.exists()
-    assert main([*command, "--backend", "estimate"]) == 0
+    assert main([*command[:3], "--backend", "estimate", *command[3:]]) == 0
     with np.load(out) as found:
         assert_same(dict(found), directly(fpga, arrays))

@@ -64,7 +64,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         usual = config or "the program's own"
         command.add_argument("--config", default=config, help=f"a preset or a TOML file (default: {usual})")
         command.add_argument("--json", action="store_true", help="print the result as JSON")
-    args = parser.parse_args(argv)
+    args, rest = parser.parse_known_args(argv)
+    # argparse ends a list of positional arguments at the first option.
+    if args.command == "run" and not any(word.startswith("-") for word in rest):
+        args.inputs += rest
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     return exit_status(COMMANDS[args.command].run, args)
 
 

@@ -1,4 +1,4 @@
-"""Write the chip as stand-alone Verilog, with a testbench and a C header."""
+"""Write the chip as stand-alone Verilog, with a testbench, a C header and a C runtime."""
 
 import argparse
 from contextlib import ExitStack

@@ -179,6 +179,7 @@ def _check_bounds(program: Compiled, config: Config) -> None:
     require(all(np.prod(np.maximum(x.shape, 1), dtype=float) < 2**32 for x in views), "a tensor is too large")
     inside("a constant", [(0, len(program.constants)), *((at, at + len(x)) for at, x in program.segments)])
     require(0 < program.tiles < 1 << config.tiles, "it names tiles that do not exist")
+    require(program.phases, "it has no phase")
     for phase in program.phases:
         require(len(phase.commands) == len(config.queues), "it has the wrong number of queues")
         for node, number, value in phase.semaphores:
