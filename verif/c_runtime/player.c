@@ -115,6 +115,7 @@ static minimaia_result exercise(minimaia_runtime *runtime) {
     for (int outputs = 0; outputs < 2; outputs++) {
         if (outputs) result = minimaia_run(runtime, 40);
         for (uint32_t i = 0; !minimaia_tensor_at(runtime, i, &tensor); i++) {
+            if (tensor.rank > MINIMAIA_FILE_MAX_RANK) abort();
             if (tensor.is_output != outputs || tensor.bytes > SIMULATED_BYTES) continue;
             uint8_t *data = calloc(tensor.bytes, 1);
             if (outputs) minimaia_get_output(runtime, tensor.name, data, tensor.bytes);

@@ -120,29 +120,41 @@ def _pad(out: Value, x: Value, widths: Sequence[int], value: int = 0) -> Value:
     return out
 
 
-def _running_sums(x: Value, dim: int) -> Value:
-    """Each round adds the sums from twice as far back."""
+def _scanned(function: Function, x: Value, dim: int) -> Value:
+    """Running results along an axis. Each round takes in those from twice as far back."""
     size = x.shape[dim] if x.rank else 0
     for back in (1 << bit for bit in range(max(size - 1, 0).bit_length())):
-        sums, rest = Value.new(x.shape, torch.int64), size - back
-        cast(sums.narrow(dim, 0, back), x.narrow(dim, 0, back))
-        integers(
-            sums.narrow(dim, back, rest), operator.add, x.narrow(dim, back, rest), x.narrow(dim, 0, rest)
-        )
-        x = sums
+        new, rest = Value.new(x.shape, torch.int64), size - back
+        cast(new.narrow(dim, 0, back), x.narrow(dim, 0, back))
+        integers(new.narrow(dim, back, rest), function, x.narrow(dim, back, rest), x.narrow(dim, 0, rest))
+        x = new
+    return x
+
+
+def _reduced(function: Function, x: Value, dims: Sequence[int]) -> Value:
+    if not x.size:
+        current().refuse("it reduces no integers")
+    for dim in dims if x.rank else ():
+        x = _scanned(function, x, dim).narrow(dim, x.shape[dim] - 1, 1)
     return x
 
 
 def _cumsum(out: Value, x: Value, dim: int, **_: Any) -> Value:
-    return cast(out, _running_sums(x, dim))
+    return cast(out, _scanned(operator.add, x, dim))
 
 
 def _sum(out: Value, x: Value, dims: Sequence[int] | None = None, keepdim: bool = False, **_: Any) -> Value:
-    if not x.size:
-        current().refuse("it sums no integers")
-    for dim in (dims or range(x.rank)) if x.rank else ():
-        x = _running_sums(x, dim).narrow(dim, x.shape[dim] - 1, 1)
-    return cast(out, _dense(x, out.shape))
+    return cast(out, _dense(_reduced(operator.add, x, dims or range(x.rank)), out.shape))
+
+
+def _argmax(out: Value, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
+    if dim is None or not x.rank:
+        x, dim = _dense(x, (x.size,)), 0
+    size = x.shape[dim]
+    places = constant(torch.arange(size, device="cpu").view(-1, *[1] * (x.rank - 1 - dim % x.rank)))
+    operands = x, _reduced(v.maximum, x, [dim]), places
+    tops = integers(Value.new(x.shape, out.dtype), lambda x, top, at: v.where(x == top, at, size), *operands)
+    return cast(out, _dense(_reduced(v.minimum, tops, [dim]), out.shape))
 
 
 _FUNCTIONS: dict[str, Function] = {
@@ -169,6 +181,7 @@ _ON_INTEGERS: dict[str, Callable[..., Any]] = {
     "add.Tensor add.Scalar": partial(_add, 1),
     "sub.Tensor sub.Scalar": partial(_add, -1),
     "rsub.Tensor rsub.Scalar": lambda out, a, b, alpha=1: _add(-1, out, b, a, alpha),
+    "argmax": _argmax,
     "bitwise_not": _invert,
     "cat": _cat,
     "constant_pad_nd": _pad,
@@ -225,6 +238,21 @@ def _index_select(out: Value, x: Value, dim: int, index: Value) -> Any:
     return out
 
 
+def _gather(out: Value, x: Value, dim: int, index: Value, **_: Any) -> Any:
+    if not (varies(index) and x.rank == index.rank > 0 and x.size):
+        return _moved(aten.gather.default, out, x, dim, index)
+    size, stride = x.shape[dim], x.strides[dim]
+    starts = constant(
+        aten.gather(addresses_of(x), dim, torch.zeros(index.shape, dtype=torch.int64, device="cpu"))
+    )
+
+    def address(start: Expr, place: Expr) -> Expr:
+        return v.where((place >= 0) & (place < size), start + place * stride, -1)
+
+    addresses = integers(Value.new(index.shape, torch.int64), address, starts, index)
+    return _look_up(out, Value(x.buffer, (x.buffer.count, 1), (1, 1)), addresses)
+
+
 def _moved(op: OpOverload, out: Value, x: Value, *arguments: Any, **options: Any) -> Any:
     """Integers that vary, rearranged in a way that does not."""
     if x.dtype not in INTEGERS:
@@ -245,5 +273,6 @@ def _moved(op: OpOverload, out: Value, x: Value, *arguments: Any, **options: Any
 _lowers("embedding", _embedding)
 _lowers("index.Tensor _unsafe_index.Tensor", _index)
 _lowers("index_select", _index_select)
-for _op in overloads("flip gather repeat roll"):
+_lowers("gather", _gather)
+for _op in overloads("flip repeat roll"):
     ON_DEVICE[_op] = partial(_moved, _op)
