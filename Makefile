@@ -44,10 +44,12 @@ formal: .venv/.test ## The formal proofs
 fpga: .venv/.fpga ## Build the ULX3S bitstream in build/fpga/
 	@$(BIN)/python -m minimaia.fpga build/fpga
 
-bench: .venv/.test ## The benchmarks, checked, for CONFIG. It takes about 40 minutes, and keeps JSON in build/
+bench: .venv/.test ## The benchmarks, checked, for CONFIG. It takes about an hour, and keeps JSON in build/
 	@mkdir -p build
 	@$(BIN)/minimaia bench all --config "$$CONFIG" -o build/bench.json
 	@$(BIN)/python -m verif.benchmarks.cluster
+	@$(BIN)/python -m verif.benchmarks.pod_decode
+	@$(BIN)/python -m verif.benchmarks.pod_speed
 	@$(BIN)/python -m verif.benchmarks.verify
 	@$(BIN)/python -m verif.benchmarks.self_test
 	@$(BIN)/python -m verif.benchmarks.pytorch -o build/pytorch.json

@@ -25,6 +25,8 @@ from .wiring import Wiring
 
 _LONGEST_LEAD = LINK_LATENCY // 2
 """A chip that is further ahead starts no register access. That leaves the access as long to end."""
+_CHIP_CYCLES_A_WAIT = 80_000
+"""The driver holds Ctrl-C back for a whole wait, so those of a large pod are shorter."""
 
 
 class RtlPod:
@@ -217,7 +219,7 @@ class PodChip:
         self._call("write_memory", address, PickleBuffer(memoryview(data).cast("B")))
 
     def wait(self, cycles: int) -> None:
-        self._pod.wait(cycles)
+        self._pod.wait(min(cycles, max(LINK_LATENCY, _CHIP_CYCLES_A_WAIT // len(self._pod.chips))))
 
     def trace(self, on: bool) -> Iterator[tuple[int, int, int]]:
         return iter(cast(list[tuple[int, int, int]], self._call("trace", on)))

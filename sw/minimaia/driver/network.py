@@ -2,7 +2,8 @@
 
 import secrets
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import repeat
 
 from minimaia_hw.spec.network import KEY_BYTES, LINK_LATENCY, MOST_PAYLOAD, WIRE_OVERHEAD
 from minimaia_hw.spec.registers import Network, Register, network_address
@@ -39,25 +40,26 @@ class Nics:
         """Every chip has just been reset. Frames that are still on their way fail under the new key."""
         self._generation = self._generation % _GENERATIONS + 1
         key = secrets.token_bytes(KEY_BYTES)
-        for chip, (driver, window) in enumerate(zip(self._drivers, self._windows, strict=True)):
-            _write(driver, Network.CHIP, chip)
-            _write(driver, Network.GENERATION, self._generation)
-            _write(driver, Network.WINDOW_START, window.start)
-            _write(driver, Network.WINDOW_END, window.stop)
-            _write(driver, Network.RETRIES, RETRIES)
-            _write(driver, Network.KEY, *struct.unpack(f">{KEY_BYTES // 4}I", key))
-            if self._keeps_keys:
-                self.keys[self._generation << 16 | chip] = key
+        chips = range(len(self._drivers))
+        self._write(Network.CHIP, chips)
+        self._write(Network.WINDOW_START, (window.start for window in self._windows))
+        self._write(Network.WINDOW_END, (window.stop for window in self._windows))
+        self._write(Network.GENERATION, repeat(self._generation))
+        self._write(Network.RETRIES, repeat(RETRIES))
+        for word in struct.unpack(f">{KEY_BYTES // 4}I", key):
+            self._write(Network.KEY, repeat(word))
+        if self._keeps_keys:
+            self.keys |= {self._generation << 16 | chip: key for chip in chips}
         self.route(self._topology)
 
     def route(self, topology: Topology) -> None:
-        self._topology, cycles = topology, timeout(topology)
-        for driver, ports in zip(self._drivers, topology.routes.tolist(), strict=True):
-            _write(driver, Network.TIMEOUT, cycles)
-            _write(driver, Network.ROUTE, *(port + 1 << 16 | chip for chip, port in enumerate(ports)))
+        self._topology = topology
+        self._write(Network.TIMEOUT, repeat(timeout(topology)))
+        for target, ports in enumerate(topology.routes.T.tolist()):
+            self._write(Network.ROUTE, [port + 1 << 16 | target for port in ports])
 
-
-def _write(driver: Driver, register: Register, *values: int) -> None:
-    address = network_address(driver.config, register)
-    for value in values:
-        driver.backend.write_register(address, value)
+    def _write(self, register: Register, values: Iterable[int]) -> None:
+        """One value to each chip. Accesses to different chips overlap in time."""
+        address = network_address(self._drivers[0].config, register)
+        for driver, value in zip(self._drivers, values, strict=False):
+            driver.backend.write_register(address, value)
