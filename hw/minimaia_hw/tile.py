@@ -88,8 +88,9 @@ class Tile(wiring.Component):
         nodes = self.place.tiles | self.place.hub if config.has_mesh else 0
         self._reports: list[Report] = []
         m.submodules.registers = registers = TileRegisters(config, l2=self._l2)
-        dma_in = self._block(m, "dma_in", DmaChannel(config, inward=True), Site.DMA_IN)
-        dma_out = self._block(m, "dma_out", DmaChannel(config, inward=False), Site.DMA_OUT)
+        status = registers.queues
+        dma_in = self._engine(m, DmaChannel(config, inward=True), Site.DMA_IN, status[Engine.DMA_IN])
+        dma_out = self._engine(m, DmaChannel(config, inward=False), Site.DMA_OUT, status[Engine.DMA_OUT])
         m.d.comb += [dma_in.nodes.eq(nodes), dma_out.nodes.eq(nodes)]
         engines: dict[AnyEngine, Expression] = {Engine.DMA_IN: dma_in, Engine.DMA_OUT: dma_out}
         readers: _Clients = {
@@ -107,8 +108,10 @@ class Tile(wiring.Component):
             nic = engines[HubEngine.NETWORK] = self._add_nic(m)
             own_readers[HubEngine.NETWORK], own_writers[HubEngine.NETWORK] = [nic.read], [nic.write]
         if Engine.VECTOR in queues:
-            lanes = config.lanes(config.tiles if self._l2 else 0)
-            vector = engines[Engine.VECTOR] = self._block(m, "vector", VectorUnit(config, lanes), Site.VECTOR)
+            vector = engines[Engine.VECTOR] = VectorUnit(
+                config, config.lanes(config.tiles if self._l2 else 0)
+            )
+            self._engine(m, vector, Site.VECTOR, status[Engine.VECTOR])
             own_readers[Engine.VECTOR], own_writers[Engine.VECTOR] = [vector.read], [vector.write]
             m.d.comb += registers.vector_ops.eq(vector.operations)
         readers, writers = own_readers | readers, own_writers | writers
@@ -145,7 +148,7 @@ class Tile(wiring.Component):
             wiring.connect(m, messenger.remote, semaphores.ports[-2])
         if has_nic:
             wiring.connect(m, nic.semaphores, semaphores.ports[-3])
-            m.d.comb += nic.oldest.eq(registers.queues[HubEngine.NETWORK].completed)
+            m.d.comb += nic.oldest.eq(status[HubEngine.NETWORK].completed)
         halt, expired = Signal(), Signal()
         m.d.sync += [halt.eq(self.hub.halt), expired.eq(self.hub.expired), network.pages.eq(self.hub.pages)]
         for engine, unit in engines.items():
@@ -193,6 +196,15 @@ class Tile(wiring.Component):
     def _block(self, m: Module, name: str, component: wiring.Component, site: Site = Site.NOC) -> Expression:
         m.submodules[name] = self._soft.over(component, self._guard(site))
         return component
+
+    def _engine(self, m: Module, unit: Expression, site: Site, status: Expression) -> Expression:
+        """An engine that is at rest between commands. A pod has many, and its simulator skips them then."""
+        name, domain = site.name.lower(), self._soft
+        if self._config.network_ports:
+            awake = unit.queue.command.valid | status.busy | self._sweep.wiping
+            domain = ResetDomain(m, name, self.hub.reset, awake=awake)
+        m.submodules[name] = domain.over(unit, self._guard(site))
+        return unit
 
     def _guard(self, site: Site) -> Guard | None:
         return Guard(site, self._sweep, self._reports) if self._config.sram_ecc else None

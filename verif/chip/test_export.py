@@ -12,12 +12,14 @@ from dataclasses import replace
 
 import pytest
 
+from minimaia.tools.export.header import c_header
 from minimaia.tools.export.testbench import testbench as bench_and_image
 from minimaia_hw.boards.board import board_verilog
 from minimaia_hw.export import chip_verilog, node_verilog, to_verilog
 from minimaia_hw.spec import commands, registers
 from minimaia_hw.spec.commands import Dimension, Dma, Engine, Signal
 from minimaia_hw.spec.config import PRESETS, Config
+from minimaia_hw.spec.errors import ConfigError
 from minimaia_hw.sram.sram import Sram
 from minimaia_sim.golden import ModelBackend
 from minimaia_sim.rtl.toolchain import verilator
@@ -182,10 +184,10 @@ def test_the_testbench_fails_on_bursts_that_its_memory_would_forgive(folder, mon
 
 
 @pytest.mark.parametrize("mesh", [1, 2, 4])
-@pytest.mark.parametrize("cols", [1, 8])
-def test_what_the_testbench_replays_gives_its_image_on_any_configuration(mesh, cols):
+@pytest.mark.parametrize(("cols", "ports"), [(1, 0), (8, 0), (8, 4)])
+def test_what_the_testbench_replays_gives_its_image_on_any_configuration(mesh, cols, ports):
     """The image holds each ring once, so none may wrap. A large mesh has rings of only 4 commands."""
-    config = Config(mesh_rows=mesh, mesh_cols=mesh, tensor_cols=cols)
+    config = Config(mesh_rows=mesh, mesh_cols=mesh, tensor_cols=cols, network_ports=ports)
     bench, image = bench_and_image(config)
     size = int(re.search(r"WORDS = (\d+)", bench)[1])
     memory = bytearray(2 * size)
@@ -213,3 +215,28 @@ def test_the_waivers_suffice_and_the_testbench_passes_in_verilator(tmp_path, pre
 @pytest.mark.full
 def test_the_board_holds_the_exported_chip_byte_for_byte(verilog):
     assert board_verilog(PRESETS["fpga"])["minimaia.v"] == verilog
+
+
+@pytest.mark.full
+def test_a_chip_with_ports_passes_lint_and_its_testbench(tmp_path, monkeypatch):
+    (tmp_path / "chip.toml").write_text('base = "fpga"\nsram.ecc = true\nl2.kib = 64\nnetwork.ports = 2\n')
+    folder, environment = export(tmp_path, "chip.toml"), verilator().environment
+    lint = "verilator", "--lint-only", "-Wall", "minimaia.vlt", "-f", "minimaia.f"
+    run(folder, *lint, **environment)
+    icarus.put_on_path(monkeypatch)
+    run(folder, "iverilog", "-g2005", "-o", "tb", "tb_minimaia.v", "-f", "minimaia.f")
+    assert run(folder, "vvp", "tb").startswith("PASS")
+
+
+def test_c_finds_the_nic_s_page_after_the_hub_s(tmp_path):
+    config = Config(mesh_cols=3, network_ports=2)
+    key = registers.network_address(config, registers.Network.KEY)
+    (tmp_path / "main.cpp").write_text(f"""{c_header(config)}
+        static_assert(MINIMAIA_NETWORK_KEY == {key} && MINIMAIA_HUB_ENGINE_NETWORK == 2);
+        static_assert(MINIMAIA_PACKET_NUMBER_OFFSET == 32);""")
+    run(tmp_path, "g++", "-fsyntax-only", "-Werror", "main.cpp")
+
+
+def test_the_board_refuses_ports():
+    with pytest.raises(ConfigError, match="the board has no Ethernet"):
+        board_verilog(replace(PRESETS["fpga"], network_ports=1))

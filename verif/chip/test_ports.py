@@ -15,20 +15,24 @@ from minimaia_hw.spec.registers import Fault, Hub, Status, Tile
 from minimaia_sim.golden import ModelBackend
 from minimaia_sim.rtl import InjectableBackend, RtlBackend, build
 from verif import commands
-from verif.chip import test_mesh
+from verif.chip import test_joined, test_mesh
 from verif.chip.test_mesh import MeshRig
+from verif.conftest import SEED
 from verif.rig import IN, OUT, TENSOR, VECTOR, dma, give, reach, take
 
 PORTED = Config(network_ports=4, memory_mib=16)
-SMALL = replace(PRESETS["fpga"], network_ports=1, l2_kib=64, memory_mib=16)
-OTHERS = {"small": SMALL, "2x2": replace(SMALL, mesh_rows=2, mesh_cols=2, vector_lanes=1, network_ports=6)}
+SMALL = replace(PRESETS["fpga"], sram_ecc=True, network_ports=1, l2_kib=64, memory_mib=16)
+OTHERS = {
+    "small": SMALL,
+    "2x2": replace(SMALL, mesh_rows=2, mesh_cols=2, vector_lanes=1, sram_ecc=False, network_ports=6),
+}
 NETWORK = HubEngine.NETWORK
 USED = 32 << 10
 HALVES = (range(2048, 17 << 10), range(17 << 10, USED))
 RESULTS, ROUNDS = 1 << 20, 8
 
 
-@pytest.fixture(params=["quad's", *(pytest.param(name, marks=pytest.mark.full) for name in OTHERS)])
+@pytest.fixture(params=["ported", *(pytest.param(name, marks=pytest.mark.full) for name in OTHERS)])
 def ported(request):
     return OTHERS.get(request.param, PORTED)
 
@@ -154,9 +158,22 @@ def test_the_sizes_of_blocks_that_a_chip_lacks_cause_no_other_build():
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("backend", [RtlBackend, InjectableBackend])
-def test_the_builds_for_waves_and_for_faults_have_ports_too(backend, tmp_path):
-    waves = tmp_path / "waves.fst" if backend is RtlBackend else None
-    with closing(backend(SMALL, waves=waves)) as chip:
+def test_skipping_idle_engines_changes_no_cycle_and_no_byte():
+    """The build for fault injection clocks every register in every cycle, as hardware does."""
+
+    def observe(backend):
+        image, program = program_on_l2(np.random.default_rng(int(SEED)), SMALL.tiles)
+        backend.write_memory(0, image)
+        assert MeshRig(backend, SMALL).run(program) == Status.IDLE
+        return backend.read_memory(RESULTS, ROUNDS * USED), test_joined.observe(backend, SMALL)
+
+    clocked = InjectableBackend(SMALL)
+    assert "nic" in {site.block for site in clocked.sites.values()}
+    assert observe(RtlBackend(SMALL)) == observe(clocked)
+
+
+@pytest.mark.full
+def test_the_build_for_waves_has_ports_too(tmp_path):
+    with closing(RtlBackend(SMALL, waves=tmp_path / "waves.fst")) as chip:
         assert MeshRig(chip, SMALL).run([(1, NETWORK, Sync(), give(0, nodes=1))]) == Status.IDLE
-        assert waves.exists() if waves else "nic" in {site.block for site in chip.sites.values()}
+    assert (tmp_path / "waves.fst").stat().st_size

@@ -4,6 +4,8 @@ Amaranth's own writer makes every expression a wire, which a simulator evaluates
 puts logic that only feeds enabled registers inside their `if`, so an idle block costs next to nothing. It
 also writes identical modules once, and no `always @*` block: Amaranth's may assign only constants, and
 then never run.
+
+A clock gate is a plain wire, unless a simulator is built with the macro `MINIMAIA_GATE_CLOCKS`.
 """
 
 from .writer import to_verilog

@@ -10,10 +10,26 @@ from amaranth import Elaboratable, Fragment, Signal
 from amaranth.lib import wiring
 
 from ..parts.repeated import flat_ports, repeated_blocks
+from ..parts.reset import CLOCK_GATE
 from .module import Instance, ModuleWriter
 from .names import Names
 
 Ports = Mapping[str, tuple[Signal, str | None]]
+
+_GATE = """\
+module {} (
+  input wire clock,
+  input wire awake,
+  output wire gated
+);
+`ifdef MINIMAIA_GATE_CLOCKS
+  // Idle blocks cost a simulator nothing. `awake` changes only while `clock` is high, so there is no glitch.
+  assign gated = clock | ~awake;
+`else
+  assign gated = clock;
+`endif
+endmodule
+"""
 
 
 def to_verilog(
@@ -48,7 +64,11 @@ def with_ports(
             for kind, block in blocks.items()
             if kind not in without
         ]
-        texts += _modules(_netlist(fragment, name, ports), name, repeated, initial_values)
+        netlist = _netlist(fragment, name, ports)
+        if any(getattr(cell, "type", None) == CLOCK_GATE for cell in netlist.cells):
+            repeated[CLOCK_GATE] = f"{name}_{CLOCK_GATE}"
+            texts.append(_GATE.format(repeated[CLOCK_GATE]))
+        texts += _modules(netlist, name, repeated, initial_values)
     finally:
         if collecting:
             gc.enable()

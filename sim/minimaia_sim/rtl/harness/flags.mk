@@ -5,6 +5,8 @@ VERILATOR_FLAGS := --cc --top-module top -O3 --timescale 1ns/1ns --x-initial uni
 	-GWORD_BYTES=$(WORD_BYTES) $(if $(WAVES),--trace-fst)
 # PORTS lists the numbers of the Ethernet ports.
 VERILATOR_FLAGS += $(PORTS:%=-DGMII%)
+# Idle engines get no clock, unless waves are to show it or a fault may wake them.
+VERILATOR_FLAGS += $(if $(WAVES)$(filter -DINJECTABLE,$(DEFINES)),,-DMINIMAIA_GATE_CLOCKS)
 # This pass looks through the inputs of repeated blocks, whose instances then cannot share their code.
 VERILATOR_FLAGS += -fno-dfg
 # Wide copies as loops, which g++ makes into vector moves.
