@@ -36,7 +36,9 @@ assert "minimaia.torch" not in sys.modules and torch._C._get_privateuse1_backend
 @torch.no_grad()
 def test_weights_are_uploaded_once_and_again_when_they_change(monkeypatch):
     layer, x, uploads, upload = torch.nn.Linear(8, 4), torch.ones(2, 8), [], values.upload
-    monkeypatch.setattr(values, "upload", lambda *args: uploads.append(args[2].name) or upload(*args))
+    monkeypatch.setattr(
+        values, "upload", lambda *x, **named: uploads.append(x[2].name) or upload(*x, **named)
+    )
     run = compiled(layer)
     assert torch.equal(run(x), run(x)) and uploads == ["bf16"]
     # Neither of these writes moves a version counter.
