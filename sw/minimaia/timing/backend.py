@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from minimaia_hw.spec import registers
 from minimaia_hw.spec.bitfields import fields_of
 from minimaia_hw.spec.commands import BODIES, Dma, Engine, Matmul, Send, Sync, members
-from minimaia_hw.spec.config import HUB_LANES, Config
+from minimaia_hw.spec.config import Config
 from minimaia_hw.spec.dram import DramCounts
 from minimaia_hw.spec.registers import Fault, Hub, Queue, Status
 from minimaia_sim.golden import ModelBackend
@@ -206,7 +206,7 @@ class EstimateBackend(ModelBackend):
 @cache
 def _hub_of(config: Config) -> Config:
     """The hub's engines, as if they were a tile's."""
-    return replace(config, sram_banks=L2_BANKS, vector_lanes=min(HUB_LANES, config.vector_lanes))
+    return replace(config, sram_banks=L2_BANKS, vector_lanes=config.lanes(config.tiles))
 
 
 def _timing_bits(record: type, word: int, start: int = 0) -> int:

@@ -47,7 +47,7 @@ class Wires:
     def __init__(self, chips: Sequence[Node], topology: Topology, impairments: Impairments) -> None:
         self._switch = _Switch(self, topology)
         self._nodes: list[Node] = [*chips, self._switch]
-        self._topology, self._random = topology, random.Random(impairments.seed).random
+        self._ends, self._random = topology.neighbours, random.Random(impairments.seed).random
         self._loss, self._damage = impairments.loss, impairments.damage
         self.switch_bytes = Counter[int]()
         """Of the frames that the switch has sent to each chip."""
@@ -55,15 +55,16 @@ class Wires:
         self._turns: list[tuple[float, int]] = []
 
     def cut(self, one: int, other: int) -> None:
-        self._switch.topology = self._topology = self._topology.without(one, other)
+        self._switch.topology = self._switch.topology.without(one, other)
+        self._ends = self._switch.topology.neighbours
 
-    def transmit(self, chip: int, port: int, start: float, frame: Frame) -> None:
-        ends = self._topology.neighbours[chip]
-        if port < len(ends) and (far := ends[port]) is not None:
-            self.carry(chip, far, start, frame)
-
-    def carry(self, near: int, far: int, start: float, frame: Frame) -> None:
-        if self._loss and self._random() < self._loss:
+    def transmit(self, near: int, port: int, start: float, frame: Frame) -> None:
+        """The switch's ports are named by the chips at their far ends."""
+        if near == SWITCH:
+            far: int | None = port
+        else:
+            far = self._ends[near][port] if port < len(self._ends[near]) else None
+        if far is None or (self._loss and self._random() < self._loss):
             return
         if self._damage and self._random() < self._damage:
             self._nodes[far].count_damage()
@@ -117,5 +118,5 @@ class _Switch:
                 start = max(now + SWITCH_LATENCY, stored[-1][0] + GAP_BYTES if stored else 0)
                 stored.append((start + PREAMBLE_BYTES + frame.size, frame.size))
                 self._wires.switch_bytes[chip] += frame.size
-                self._wires.carry(SWITCH, chip, start, frame)
+                self._wires.transmit(SWITCH, chip, start, frame)
         return arriving[0][0] if arriving else inf
