@@ -14,10 +14,10 @@ TRANSFERS = "copy", "broadcast", "all_gather", "all_reduce", "reduce_scatter", "
 def draw_jobs(rng, most_bytes, sizes=3):
     """Each transfer at so many ragged sizes, one from each stretch of a log scale, and as many of `mlp`."""
     edges = np.linspace(np.log(4), np.log(most_bytes), sizes + 1)
-    jobs = [
-        (name, int(np.exp(x)) // 4) for name in TRANSFERS for x in rng.uniform(edges[:-1], edges[1:])
+    jobs = [(name, int(np.exp(x)) // 4) for name in TRANSFERS for x in rng.uniform(edges[:-1], edges[1:])]
+    return jobs + [
+        ("mlp", *rng.integers([1, 32, 64, 32], [17, 200, 500, 200]).tolist()) for _ in range(sizes)
     ]
-    return jobs + [("mlp", *rng.integers([1, 32, 64, 32], [17, 200, 500, 200]).tolist()) for _ in range(sizes)]
 
 
 def cycles_of(pod, name, *sizes):
@@ -51,7 +51,10 @@ def main(seed, most_bytes=256 << 10):
         errors = []
         for job, actual, estimated in compare(layout, draw_jobs(rng, most_bytes)):
             errors.append(abs(estimated / actual - 1))
-            print(f"{layout:12} {job!s:32} {actual:9,} {estimated:9,} {estimated / actual - 1:+7.1%}", flush=True)
+            print(
+                f"{layout:12} {job!s:32} {actual:9,} {estimated:9,} {estimated / actual - 1:+7.1%}",
+                flush=True,
+            )
         print(f"{layout}: {len(errors)} jobs, mean error {np.mean(errors):.1%}, worst {max(errors):.1%}")
 
 

@@ -162,7 +162,7 @@ def test_a_write_lands_only_in_the_window(wire):
     assert (used.rejected, ack.refused, wire.signals(), wire.l2(-8, 16)) == (1, 1, 0, before)
 
 
-@pytest.mark.parametrize("backend", ["model", "rtl"])
+@pytest.mark.parametrize("backend", ["model", "estimate", "rtl"])
 @pytest.mark.parametrize(
     ("send", "message"),
     [
@@ -192,7 +192,7 @@ def test_a_chip_whose_own_queue_is_blocked_still_receives(wire):
     assert pod.counters().commands == 3
 
 
-@pytest.mark.parametrize("backend", ["model", "rtl"])
+@pytest.mark.parametrize("backend", ["model", "estimate", "rtl"])
 def test_a_dead_link_is_an_error_that_names_both_chips(open_pod, backend):
     """Rule 9. The host does not know of this cut."""
     pod = open_pod("tile", 3, backend=backend)
@@ -222,7 +222,7 @@ def test_the_timer_allows_for_every_hop(open_pod):
     assert (pod.diameter, used.resent, used.forwarded) == (4, 0, 3 * used.frames)
 
 
-@pytest.mark.parametrize("backend", ["model", "rtl"])
+@pytest.mark.parametrize("backend", ["model", "estimate", "rtl"])
 def test_a_deadlock_across_chips_names_every_waiter(open_pod, backend):
     """Rule 10."""
     pod = open_pod("tile", 3, backend=backend)

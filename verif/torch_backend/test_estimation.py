@@ -8,7 +8,7 @@ import transformers as hf
 
 import minimaia as mm
 from minimaia.cli import main
-from minimaia.torch import estimation
+from minimaia.torch import sampling
 from minimaia.torch.generation import Decoder
 
 SIZES = {"vocab_size": 500, "hidden_size": 96, "intermediate_size": 200, "num_hidden_layers": 3}
@@ -27,11 +27,13 @@ def estimated(config, folder, capsys, *options):
     return json.loads(capsys.readouterr().out)
 
 
-@pytest.mark.parametrize("name", CONFIGS)
-def test_it_is_near_a_run_of_every_layer_with_weights(name, tmp_path, capsys):
-    result = estimated(CONFIGS[name], tmp_path, capsys)
+@pytest.mark.parametrize(("name", "chips"), [*((name, 1) for name in CONFIGS), ("llama", 4), ("gpt2", 2)])
+def test_it_is_near_a_run_of_every_layer_with_weights(name, chips, tmp_path, capsys):
+    result = estimated(CONFIGS[name], tmp_path, capsys, "--chips", str(chips))
+    assert (result["version"], result["chips"]) == (1, chips)
+    dev = mm.Pod("tile", chips, "estimate") if chips > 1 else mm.Device("tile", "estimate")
     model = hf.AutoModelForCausalLM.from_config(CONFIGS[name]).eval().requires_grad_(False)
-    with mm.Device("tile", "estimate") as dev, mm.torch.use(dev, weights="mx9"), torch.no_grad():
+    with dev, mm.torch.use(dev, weights="mx9"), torch.no_grad():
         decoder = Decoder(model, 21)
         steps = [decoder.step(tokens).used for tokens in ([1] * 20, [1])]
     for phase, used in zip((result["prefill"], result["token"]), steps, strict=True):
@@ -42,13 +44,23 @@ def test_it_is_near_a_run_of_every_layer_with_weights(name, tmp_path, capsys):
         assert {"embedding", "mixer" if name == "mamba" else "mlp", "lm_head"} <= phase["layers"].keys()
 
 
-def test_the_start_of_a_long_product_stands_for_it(tmp_path, capsys, monkeypatch):
+@pytest.mark.parametrize("device", [["--config", "fpga"], ["--chips", "2"]], ids=["one chip", "two"])
+def test_the_start_of_a_long_product_stands_for_it(device, tmp_path, capsys, monkeypatch):
     config = hf.LlamaConfig(**SIZES | {"vocab_size": 200_000, "num_hidden_layers": 1}, **HEADS)
-    whole = estimated(config, tmp_path, capsys, "--config", "fpga")["token"]["layers"]["lm_head"]
-    monkeypatch.setattr(estimation, "_SAMPLED_INSTRUCTIONS", 2048)
-    part = estimated(config, tmp_path, capsys, "--config", "fpga")["token"]["layers"]["lm_head"]
+    whole = estimated(config, tmp_path, capsys, *device)["token"]["layers"]["lm_head"]
+    monkeypatch.setattr(sampling, "_SAMPLED_INSTRUCTIONS", 2048)
+    part = estimated(config, tmp_path, capsys, *device)["token"]["layers"]["lm_head"]
     assert part["cycles"] != whole["cycles"] == pytest.approx(part["cycles"], rel=0.02)
     assert part["macs"] == whole["macs"] == 200_000 * 96
+    assert part["joules"] == pytest.approx(whole["joules"], rel=0.05)
+
+
+def test_the_text_for_several_chips_says_what_its_energy_leaves_out(tmp_path, capsys):
+    CONFIGS["llama"].save_pretrained(tmp_path)
+    assert main(["estimate", str(tmp_path), "--context", "1", "--chips", "3"]) == 0
+    text = capsys.readouterr().out
+    assert "on 3 chips of tile" in text
+    assert "NICs and cables is not modelled" in text
 
 
 @pytest.mark.parametrize(
@@ -56,10 +68,11 @@ def test_the_start_of_a_long_product_stands_for_it(tmp_path, capsys, monkeypatch
     [
         (hf.BertConfig(architectures=["BertModel"]), [], "not a causal language model"),
         (hf.MixtralConfig(**SIZES, **HEADS), [], "reads results back"),
+        (hf.MixtralConfig(**SIZES, **HEADS), ["--chips", "2"], "reads results back"),
         (CONFIGS["gpt2"], ["--context", "1024"], "at most 1,023"),
         (CONFIGS["llama"], ["--layer", "model.layers.1=bf16"], "same formats in every layer"),
     ],
-    ids=["encoder", "experts", "context", "one layer"],
+    ids=["encoder", "experts", "experts on a pod", "context", "one layer"],
 )
 def test_refusals(config, options, cause, tmp_path, capsys):
     config.save_pretrained(tmp_path)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from minimaia_hw.spec.errors import ShapeError
+from minimaia_hw.spec.topology import QUAD
 
 from ..base.columns import align
 from ..base.factors import parse_weights
@@ -32,6 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     parser.add_argument("--context", type=positive, default=128, help="the prompt's tokens (default: 128)")
     parser.add_argument("--weights", metavar="FORMAT", default="mx9", help="their format (default: mx9)")
+    parser.add_argument(
+        "--chips", type=int, choices=range(1, QUAD + 1), default=1, help="on a quad of so many (default: 1)"
+    )
 
 
 def run(args: argparse.Namespace) -> bool:
@@ -53,10 +57,15 @@ def run(args: argparse.Namespace) -> bool:
             "config": args.config,
             "estimated": True,
         }
-        result |= {"weights": default, "activations": activations, "context": args.context}
+        result |= {
+            "weights": default,
+            "activations": activations,
+            "context": args.context,
+            "chips": args.chips,
+        }
         result["parameters"] = model.num_parameters()
         for phase, layers in zip(
-            _PHASES, estimate(model, config, args.context, weights, activations), strict=True
+            _PHASES, estimate(model, config, args.context, weights, activations, args.chips), strict=True
         ):
             kinds = {kind: _figures(used, prices) for kind, used in layers.items()}
             result[phase] = _figures(sum(layers.values(), Counter()), prices) | {"layers": kinds}
@@ -80,14 +89,17 @@ def _text(result: dict[str, Any], memory_bytes: int) -> str:
         *(row(kind, figures, token["layers"][kind]) for kind, figures in prefill["layers"].items()),
         row("total", prefill, token),
     ]
+    chips = result["chips"]
+    device = result["config"] if chips == 1 else f"{chips} chips of {result['config']}"
     parts = [
-        f"An estimate for {result['parameters']:,} parameters in {result['weights']} on {result['config']}, "
+        f"An estimate for {result['parameters']:,} parameters in {result['weights']} on {device}, "
         f"after a prompt of {result['context']:,} tokens.",
         align(table),
         f"A token takes {describe_energy(token['joules_by_block'])}.",
     ]
-    if (size := parse_weights(result["weights"]).row_bytes(result["parameters"])) > memory_bytes:
-        parts[-1] += (
-            f"\nThe weights take about {size >> 20:,} MiB, and memory.mib is only {memory_bytes >> 20:,}."
-        )
+    if chips > 1:
+        parts[-1] += "\nEnergy is summed over the chips. That of their NICs and cables is not modelled."
+    if (size := parse_weights(result["weights"]).row_bytes(result["parameters"]) // chips) > memory_bytes:
+        share = f"{size >> 20:,} MiB{' a chip' * (chips > 1)}"
+        parts[-1] += f"\nThe weights take about {share}, and memory.mib is only {memory_bytes >> 20:,}."
     return "\n\n".join(parts)

@@ -47,7 +47,7 @@ class Pod(TensorMaker):
         self,
         config: str | os.PathLike[str] | Config = "tile",
         chips: int | None = None,
-        backend: str = "rtl",
+        backend: str | PodBackend = "rtl",
         *,
         topology: str = "quad",
         shape: Sequence[int] | None = None,
@@ -175,12 +175,14 @@ def with_ports(config: Config, topology: Topology) -> Config:
 
 
 def open_pod(
-    backend: str,
+    backend: str | PodBackend,
     config: Config,
     topology: Topology,
     impairments: Impairments,
     pcap: str | os.PathLike[str] | None,
 ) -> PodBackend:
+    if not isinstance(backend, str) and hasattr(backend, "chips"):
+        return backend
     if backend not in ("rtl", "model", "estimate"):
         raise ConfigError(f"a pod's backend must be 'rtl', 'model' or 'estimate', not {backend!r}")
     if backend == "rtl":

@@ -1,7 +1,7 @@
 """The `estimate` backend: the golden model, with its commands in the order of their estimated times."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from math import inf
@@ -101,6 +101,12 @@ class EstimateBackend(ModelBackend):
         events, self.timeline.trace = self.timeline.trace or [], [] if on else None
         return ((round(time), started, ended) for time, started, ended in sorted(events, key=itemgetter(0)))
 
+    def mark(self, counts: Sequence[int], action: Callable[[], None]) -> None:
+        """Act once each queue has completed so many commands. Without arithmetic, the counters of activity
+        then leave later commands out, even if they have run. A later mark has no lower counts."""
+        self.timeline.marks.add(counts, action)
+        self.timeline.marks.check([queue.completed for queue in self._queues])
+
     def dram_counts(self) -> DramCounts | None:
         return self.timeline.fabric.memory.counts(self.timeline.cycles)
 
@@ -121,6 +127,9 @@ class EstimateBackend(ModelBackend):
             cost = self._cost(queue, command.body)
             self._costs[key] = _Known(command.body, cost, self._counting(queue, command.body, cost[0]))
         _, cost, counting = self._costs[key]
+        if self.timeline.marks.pending:
+            number = self.timeline.queues[queue.index].latest + 1
+            counting = self.timeline.marks.postpone(queue.index, number, counting)
         for count in counting:
             count()
         return cost

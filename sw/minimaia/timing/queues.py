@@ -18,6 +18,7 @@ from . import latencies
 from .banks import WriteLoad
 from .engines import DmaChannel, TensorUnit, VectorUnit
 from .fabric import Fabric
+from .marks import Marks
 
 Admit = Callable[[CommandQueue, Command], tuple[Any, float]]
 """Carries a command out. Returns its cost, which is `None` for a `Sync`, and its engine's cycles of work."""
@@ -43,6 +44,7 @@ class Timeline:
         """Each time with the masks of the queues that started and completed a command."""
         self.active: TimedQueue | None = None
         """The queue that acted last, and so the one at fault if there is a fault."""
+        self.marks = Marks()
         self._events: list[Event] = []
         self._order = count()
 
@@ -209,6 +211,8 @@ class TimedQueue:
         if timeline.now > self._since:
             self.busy += timeline.now - self._since
             self._since = timeline.now
+        if timeline.marks.pending:
+            timeline.marks.check([timed.queue.completed for timed in timeline.queues])
         if self._is_full:
             self.start()
         for node, signal in signals:

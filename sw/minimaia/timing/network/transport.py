@@ -1,8 +1,9 @@
 """Which packets a NIC sends and sends again, and when their commands are complete."""
 
-from bisect import insort
+from bisect import bisect, insort
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from math import inf
 from operator import attrgetter
@@ -20,6 +21,7 @@ from ..queues import Event, TimedQueue, Timeline
 from .wires import Frame
 
 _RESENT, _DUPLICATES = Network.RESENT.offset, Network.DUPLICATES.offset
+_AGE = attrgetter("age")
 
 
 class Pair:
@@ -38,8 +40,8 @@ class Pair:
 
 class Packet:
     __slots__ = (
-        "age", "command", "deadline", "epoch", "is_acknowledged", "is_last", "landed", "number", "pair",
-        "send", "size", "stamp", "timeouts", "window",
+        "age", "command", "deadline", "epoch", "is_acknowledged", "is_last", "is_urgent", "landed",
+        "number", "pair", "send", "size", "stamp", "timeouts", "window",
     )  # fmt: skip
     age: int
     window: "Window"
@@ -48,19 +50,20 @@ class Packet:
     def __init__(self, pair: Pair, command: int, send: Send, size: int) -> None:
         self.pair, self.command, self.send, self.size = pair, command, send, size
         self.number, self.timeouts = next(pair.numbers), 0
-        self.is_last = self.is_acknowledged = False
+        self.is_last = self.is_urgent = self.is_acknowledged = False
         self.landed = self.stamp = self.deadline = inf
         """It has a deadline only while it is in flight."""
 
 
 class Window:
-    """A port's congestion window, and the packets that wait for it, oldest first."""
+    """A port's congestion window, with its packets in flight and those that wait, each oldest first."""
 
-    __slots__ = ("acknowledged", "epoch", "in_flight", "port", "size", "unasked", "waiting")
+    __slots__ = ("acknowledged", "epoch", "in_flight", "port", "size", "waiting")
 
     def __init__(self, port: int) -> None:
         self.port, self.size = port, MOST_IN_FLIGHT
-        self.in_flight = self.unasked = self.acknowledged = self.epoch = 0
+        self.acknowledged = self.epoch = 0
+        self.in_flight: list[Packet] = []
         self.waiting: list[Packet] = []
 
 
@@ -93,22 +96,26 @@ class Sender:
 
     def issue(self, port: int) -> Frame | None:
         """The port's next frame, if its window allows one."""
-        window = self._windows[port]
+        window, nic = self._windows[port], self._nic
+        while window.waiting and nic.port_to(window.waiting[0].send.chip) != port:
+            moved = self._enqueue(window.waiting.pop(0))  # The host has loaded new routes.
+            self._timeline.at(self._timeline.now, partial(self._wake, moved))
         if not window.waiting:
             return None
-        packet, now, nic = window.waiting[0], self._timeline.now, self._nic
+        packet, now = window.waiting[0], self._timeline.now
         span = packet.number - packet.pair.unacknowledged[0].number
-        unasked = min(window.unasked, window.in_flight)
-        if span >= RECEIVE_WINDOW or (window.in_flight >= window.size and not unasked):
+        # Only older packets count against it. A full window lets one through if no ACK has been asked for.
+        older, unasked = bisect(window.in_flight, packet.age, key=_AGE), 0
+        while unasked < older and not window.in_flight[older - 1 - unasked].is_urgent:
+            unasked += 1
+        if span >= RECEIVE_WINDOW or (older >= window.size and not unasked):
             return None
-        del window.waiting[0]
-        window.in_flight += 1
+        window.in_flight.insert(older, window.waiting.pop(0))
         is_again = packet.stamp < inf
         urgent = packet.is_last or is_again or span == RECEIVE_WINDOW - 1
-        urgent = urgent or unasked + 1 >= window.size // 2 or window.in_flight >= window.size
-        window.unasked = 0 if urgent else unasked + 1
+        urgent = urgent or unasked + 1 >= window.size // 2 or older + 1 >= window.size
         nic.counters[_RESENT] += is_again
-        packet.stamp, packet.epoch = now, window.epoch
+        packet.stamp, packet.epoch, packet.is_urgent = now, window.epoch, urgent
         packet.deadline = now + nic[Network.TIMEOUT] * (1 if urgent else PATIENCE)
         if not self._timer or packet.deadline < self._timer[0]:
             self._set_timer(packet.deadline)
@@ -143,8 +150,7 @@ class Sender:
         while uncut and len(slots) < SENDER_SLOTS:
             packet = uncut.popleft()
             packet.age = next(self._ages)
-            port = self._route(packet)
-            packet.window.waiting.append(packet)
+            port = self._enqueue(packet)
             packet.pair.unacknowledged.append(packet)
             packet.pair.undelivered.append(packet)
             slots.append(packet)
@@ -154,18 +160,18 @@ class Sender:
         if self._next and not uncut:
             self.offer(self._next, self._timeline.now, self._timeline.now)
 
-    def _route(self, packet: Packet) -> int:
+    def _enqueue(self, packet: Packet) -> int:
+        """Returns the port at which it waits."""
         if (port := self._nic.port_to(packet.send.chip)) is None:
             self._fail(packet)
         packet.window = self._windows[port]
+        insort(packet.window.waiting, packet, key=_AGE)
         return port
 
     def _acknowledge(self, packet: Packet) -> None:
         window, packet.is_acknowledged = packet.window, True
-        if packet.deadline < inf:
-            window.in_flight, packet.deadline = window.in_flight - 1, inf
-        else:
-            window.waiting.remove(packet)
+        (window.in_flight if packet.deadline < inf else window.waiting).remove(packet)
+        packet.deadline = inf
         if window.size < MOST_IN_FLIGHT:
             window.acknowledged += 1
             if window.acknowledged == window.size:
@@ -174,12 +180,10 @@ class Sender:
     def _lose(self, packet: Packet) -> int:
         """Returns the port at which it waits now. Packets sent before a halving cannot cause another."""
         window, packet.deadline = packet.window, inf
-        window.in_flight -= 1
+        window.in_flight.remove(packet)
         if packet.epoch == window.epoch:
             window.size, window.acknowledged, window.epoch = (window.size + 1) // 2, 0, window.epoch + 1
-        port = self._route(packet)
-        insort(packet.window.waiting, packet, key=attrgetter("age"))
-        return port
+        return self._enqueue(packet)
 
     def _set_timer(self, time: float) -> None:
         if self._timer:
