@@ -106,6 +106,7 @@ class _SamplingPod(Sampling, PodRuntime):
     """A pod computes a product in pieces, and this one leaves out the later ones. It still gathers all."""
 
     def __init__(self, pod: Pod, backend: EstimatePod) -> None:
+        assert isinstance(pod.runtime, PodRuntime)
         super().__init__(pod.runtime.network)
         self._backends, self._wasted = backend.chips, Usage()
 
