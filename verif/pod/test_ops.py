@@ -130,6 +130,9 @@ def test_weights_that_exceed_one_chip_s_memory_fit_four(open_pod, rng):
     w = pod.tensor(weights, "bf16", shard=0)
     assert (w.numpy() == weights).all()
     assert (w[700:2300:3, 5].numpy() == weights[700:2300:3, 5]).all()
+    for part in (np.s_[2999], np.s_[800:700:-3, 5:], np.s_[1000:1000]):
+        for array in on_every_chip(pod, ops.relu(w[part])):
+            assert np.array_equal(array, weights[part].clip(0))
     assert (ops.linear(ops.embedding(w, pod.tensor([2999], "i32")), w).numpy() == weights @ weights[-1]).all()
 
 

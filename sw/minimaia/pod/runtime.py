@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from minimaia_hw.spec.errors import ConfigError
 
-from ..base.cutting import cuts
+from ..base.cutting import ceil_div, cuts
 from ..base.spaces import Space
 from ..base.view import View, subscript
 from ..driver.memory import Storage
@@ -141,11 +141,19 @@ class PodRuntime(Runtime):
         self.scattered.clear()
 
     def _joined(self, tensor: Tensor, layout: View) -> Tensor:
-        """A view of a copy that every chip has, of a tensor of which each has some rows."""
-        storage, copy = storage_of(tensor), empty(self, layout.shape, layout.format)
-        shards = {chip: subscript(layout, slice(x.start, x.stop)) for chip, x in enumerate(storage.rows)}
-        self._gather([(storage, storage_of(copy), [shards])])
-        return viewed(copy, tensor.view.at(tensor.view.address + copy.storage.address - storage.address))
+        """For a tensor of which each chip has some rows, a view of a copy of those that it spans."""
+        storage, pitch = storage_of(tensor), layout.strides[0]
+        low, high = (end - storage.address for end in tensor.view.span())
+        rows = range(low // pitch, ceil_div(high, pitch)) if low < high else range(0)
+        copy = empty(self, (len(rows), *layout.shape[1:]), layout.format)
+        target = PodStorage(storage_of(copy).parts, storage.size, layout, [rows] * self.chips)
+        shards = {
+            chip: subscript(layout, slice(max(own.start, rows.start), min(own.stop, rows.stop)))
+            for chip, own in enumerate(storage.rows)
+        }
+        self._gather([(storage, target, [shards])])
+        offset = tensor.view.address - storage.address - rows.start * pitch
+        return viewed(copy, tensor.view.at(copy.storage.address + offset))
 
     def _gather(self, gathers: list[tuple[PodStorage, PodStorage, list[dict[int, View]]]]) -> None:
         """Pieces of the first storage go to the same place in the second."""
