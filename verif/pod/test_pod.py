@@ -103,3 +103,25 @@ def test_a_torus_of_64_rtl_chips_adds(open_pod, rng):
     pod, arrays = open_pod(SMALL, backend="rtl", **layout), rng.standard_normal((64, 3000), np.float32)
     for result in pod.all_reduce(on_chips(pod, arrays)):
         assert_same_bits(result.numpy(), documented_sum(arrays, layout))
+
+
+def test_a_transfer_that_was_cut_short_cannot_disturb_a_program(open_pod, monkeypatch):
+    pod, send = open_pod(SMALL, 2), Network.send
+    chip, program = pod.chips[0], mm.Program(pod.chips[0])
+    x, y = chip.tensor(np.ones((64, 256))), chip.empty((64, 256))
+    hub, all_of_l2 = program.hub, program.hub.buffer(x.shape)
+    hub.load(all_of_l2, x, signal=(loaded := hub.semaphore()))
+    hub.store(y, all_of_l2, wait=loaded)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Network, "send", lambda *x: (send(*x), interrupt()))
+        pod.copy(pod.chips[1].tensor(np.zeros(99)), to=0)
+    job = chip.submit(program)
+    assert pod.chips[1].runtime.driver.idle, "its send could land in the program's buffer"
+    job.wait()
+    assert (y.numpy() == 1).all()
+
+
+def test_long_routes_get_more_tries(open_pod):
+    """Of the frames, only one in six crosses all eight links."""
+    pod = open_pod(SMALL, topology="torus", shape=(16,), loss=0.2)
+    assert (pod.copy(pod.chips[0].tensor(np.ones(1 << 18)), to=8).numpy() == 1).all()

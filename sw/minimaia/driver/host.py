@@ -33,6 +33,8 @@ class Host:
         self.failure: Error | None = None
         self.interrupted = False
         """Whether Ctrl-C ended the last wait."""
+        self.in_transfer = False
+        """Whether a transfer is only partly queued, so that a chip may get data that it does not wait for."""
         self._rested_at: int | None = None
         """How many commands were complete at the last look, if no chip could then proceed."""
         for driver in drivers:
@@ -41,6 +43,7 @@ class Host:
     def drain(self, drivers: Sequence["Driver"]) -> None:
         """Run until every command of these chips is complete."""
         drivers[0].check()
+        drivers = self.drivers if self.in_transfer else drivers
         try:
             self.run_until({driver: [queue.issued for queue in driver.queues] for driver in drivers})
         finally:

@@ -11,7 +11,7 @@ from minimaia_hw.spec.topology import SWITCH_BUFFER_BYTES, Topology
 
 from .driver import Driver
 
-RETRIES = 24
+_TRIES_A_LINK, _MOST_TRIES = 25, 256
 _GENERATIONS = 0xFFFF
 _FRAME_CYCLES = MOST_PAYLOAD + WIRE_OVERHEAD
 _ENDS_CYCLES = 7 * _FRAME_CYCLES
@@ -23,6 +23,11 @@ _HOP_CYCLES = 2 * (_FRAME_CYCLES + LINK_LATENCY)
 def timeout(topology: Topology) -> int:
     queueing = SWITCH_BUFFER_BYTES * (topology.name == "switched")
     return _ENDS_CYCLES + _HOP_CYCLES * topology.diameter + queueing
+
+
+def retries(topology: Topology) -> int:
+    """Each link of a route may lose a packet, so long routes get more."""
+    return min(_TRIES_A_LINK * max(1, topology.diameter), _MOST_TRIES) - 1
 
 
 class Nics:
@@ -45,7 +50,6 @@ class Nics:
         self._write(Network.WINDOW_START, (window.start for window in self._windows))
         self._write(Network.WINDOW_END, (window.stop for window in self._windows))
         self._write(Network.GENERATION, repeat(self._generation))
-        self._write(Network.RETRIES, repeat(RETRIES))
         for word in struct.unpack(f">{KEY_BYTES // 4}I", key):
             self._write(Network.KEY, repeat(word))
         if self._keeps_keys:
@@ -55,6 +59,7 @@ class Nics:
     def route(self, topology: Topology) -> None:
         self._topology = topology
         self._write(Network.TIMEOUT, repeat(timeout(topology)))
+        self._write(Network.RETRIES, repeat(retries(topology)))
         for target, ports in enumerate(topology.routes.T.tolist()):
             self._write(Network.ROUTE, [port + 1 << 16 | target for port in ports])
 

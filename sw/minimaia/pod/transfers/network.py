@@ -33,29 +33,29 @@ class Network:
         self.topology = topology
         self.room = self.hubs[0].ring.size // 2
         """The bytes of a ring that the rounds under way may take. A round takes at most half of that."""
-        self._was_cut_short = False
 
     @contextmanager
     def transfer(self, name: str, uses: Uses) -> Iterator[None]:
         """The block queues commands on these chips' hubs."""
+        host = self.hubs[0].runtime.driver.host
         self.hubs[0].runtime.driver.check()
         for chip in uses:
             self.hubs[chip].runtime.refuse_in_capture(f"{name}, which sends to other chips,")
         self._check_routes(name, list(uses))
-        if self._was_cut_short:  # Data may be on its way that no command waits for.
+        if host.in_transfer:  # The last one was cut short.
             synchronize(self.hubs[0].runtime.peers)
             for hub in self.hubs:
                 hub.close_inboxes()
-        source, self._was_cut_short = f"{name} at {caller()}", False
+        source, host.in_transfer = f"{name} at {caller()}", False
         call = active_call.get() or Call()
         with ExitStack() as stack:
             for chip, (reads, writes) in uses.items():
                 operation = Operation(source, reads, writes, call)
                 stack.enter_context(self.hubs[chip].runtime.scheduling(operation, [*reads, *writes]))
                 self.hubs[chip].begin(source)
-            self._was_cut_short = True
+            host.in_transfer = True
             yield
-        self._was_cut_short = False
+        host.in_transfer = False
 
     def reserve(self, copies: Iterable[tuple[Part, Part]]) -> Reserved:
         """Each copy is a source and a target. Credits go ahead of the data, or chips would take turns."""
