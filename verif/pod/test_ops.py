@@ -136,6 +136,15 @@ def test_weights_that_exceed_one_chip_s_memory_fit_four(open_pod, rng):
     assert (ops.linear(ops.embedding(w, pod.tensor([2999], "i32")), w).numpy() == weights @ weights[-1]).all()
 
 
+def test_a_batch_of_one_matrix_is_shared_by_its_rows(open_pod, rng):
+    """PyTorch makes one of the weights of a product whose input is strided."""
+    pod, weights = open_pod("tile"), rng.integers(-3, 4, (1, 128, 20))
+    w = pod.tensor(weights, "bf16", shard=0)
+    assert (ops.matmul(pod.tensor(np.eye(20)), w.permute(0, 2, 1)).numpy() == weights[0].T).all()
+    assert [chip.counters().macs for chip in pod.chips] == [20 * 20 * 32] * 4
+    assert (ops.relu(w[:, 30:70]).numpy() == weights[:, 30:70].clip(0)).all()
+
+
 def test_any_axis_without_blocks_can_be_sharded(open_pod, rng):
     pod, weights = open_pod("tile"), rng.integers(-3, 4, (20, 64))
     before = pod.counters()

@@ -39,6 +39,8 @@ class PodRuntime(Runtime):
     def allocate_rows(self, view: View) -> Storage:
         if not view.size or (len(view.shape) < 2 and view.format.has_blocks):
             return self.allocate(view.nbytes)
+        while len(view.shape) > 2 and view.shape[0] == 1:  # A batch of one matrix is cut as that matrix.
+            view = view.pick((0,))
         count = view.shape[0]
         multiple = next((x for x in _SHARD_ROWS if -count % (x * self.chips) <= count // _SHARD_ROWS[0]), 1)
         rows = cuts(range(count), self.chips, multiple)
