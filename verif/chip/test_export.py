@@ -9,16 +9,19 @@ import sys
 import warnings
 from collections import Counter
 from dataclasses import replace
+from importlib.metadata import version
 
 import pytest
 
+from minimaia.device.config_file import resolve_config
 from minimaia.tools.export.header import c_header
+from minimaia.tools.export.package import opening_comment
 from minimaia.tools.export.testbench import testbench as bench_and_image
 from minimaia_hw.boards.board import board_verilog
 from minimaia_hw.export import chip_verilog, node_verilog, to_verilog
 from minimaia_hw.spec import commands, registers
 from minimaia_hw.spec.commands import Dimension, Dma, Engine, Signal
-from minimaia_hw.spec.config import PRESETS, Config
+from minimaia_hw.spec.config import PRESETS, Config, hardware_only
 from minimaia_hw.spec.errors import ConfigError
 from minimaia_hw.sram.sram import Sram
 from minimaia_sim.golden import ModelBackend
@@ -76,6 +79,21 @@ def test_ports_point_the_way_that_axi_says_even_if_they_are_constant(verilog):
         *(f"m_axi_{name}" for name in ["awready", "wready", "bid", "bresp", "bvalid", "arready"]),
         *(f"m_axi_{name}" for name in ["rid", "rdata", "rresp", "rlast", "rvalid"]),
     }
+
+
+def test_the_verilog_opens_with_its_licence_and_version(verilog):
+    assert verilog.startswith(f"// SPDX-License-Identifier: Apache-2.0\n// minimaia {version('minimaia')}.")
+
+
+@pytest.mark.parametrize("config", [*PRESETS.values(), replace(PRESETS["fpga"], network_ports=2, l2_kib=64)])
+def test_the_opening_comment_holds_a_configuration_file_for_the_same_hardware(tmp_path, config):
+    (tmp_path / "chip.toml").write_text("\n".join(re.findall(r"^//   (.*)", opening_comment(config), re.M)))
+    assert resolve_config(tmp_path / "chip.toml") == hardware_only(config)
+
+
+def test_the_core_file_names_every_other_file_but_the_list(exported):
+    named = re.findall(r"^ +- ([\w.]+)", (exported / "minimaia.core").read_text(), re.M)
+    assert {*named, "minimaia.core", "minimaia.f"} == {path.name for path in exported.iterdir()}
 
 
 def test_a_repeated_block_is_written_once(verilog):
@@ -213,8 +231,8 @@ def test_the_waivers_suffice_and_the_testbench_passes_in_verilator(tmp_path, pre
 
 
 @pytest.mark.full
-def test_the_board_holds_the_exported_chip_byte_for_byte(verilog):
-    assert board_verilog(PRESETS["fpga"])["minimaia.v"] == verilog
+def test_the_board_holds_the_exported_chip_byte_for_byte_after_its_comment(verilog):
+    assert opening_comment(PRESETS["fpga"]) + board_verilog(PRESETS["fpga"])["minimaia.v"] == verilog
 
 
 @pytest.mark.full

@@ -8,6 +8,7 @@ from itertools import cycle
 import pytest
 
 from minimaia.tools.export import TOP, exported_files
+from minimaia.tools.export.package import opening_comment
 from minimaia.tools.fpga.families import ECP5
 from minimaia.tools.fpga.synthesis import NETLIST, synthesise
 from minimaia.tools.fpga.tools import YOSYS
@@ -35,7 +36,8 @@ def test_the_testbench_passes_on_the_ecp5_netlist(tmp_path, monkeypatch):
     """The netlist is the one that `minimaia synth --config fpga` counts, and the cache holds it for both."""
     icarus.put_on_path(monkeypatch)
     files = exported_files(PRESETS["fpga"])
-    with synthesise({f"{TOP}.v": files.pop(f"{TOP}.v")}, TOP, ECP5) as entry:
+    chip = files.pop(f"{TOP}.v").removeprefix(opening_comment(PRESETS["fpga"]))
+    with synthesise({f"{TOP}.v": chip}, TOP, ECP5) as entry:
         shutil.copy(entry.path / NETLIST, tmp_path)
     for name, text in files.items():
         (tmp_path / name).write_text(text)

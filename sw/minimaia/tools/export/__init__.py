@@ -5,6 +5,7 @@ from importlib import resources
 from minimaia_hw.spec.config import Config
 
 from .header import c_header
+from .package import core_file, opening_comment
 from .testbench import IMAGE, testbench
 
 TOP = "minimaia"
@@ -24,9 +25,10 @@ def exported_files(config: Config) -> dict[str, str]:
     bench, image = testbench(config)
     waivers = "".join(f'lint_off -rule {rule} -file "*{TOP}.v"\n' for rule in LINT_WAIVERS)
     return {
-        f"{TOP}.v": chip_verilog(config),
+        f"{TOP}.v": opening_comment(config) + chip_verilog(config),
         f"{TOP}.f": f"{TOP}.v\n",
         f"{TOP}.vlt": f"`verilator_config\n{waivers}",
+        f"{TOP}.core": core_file(),
         **c_files(config),
         f"tb_{TOP}.v": bench,
         IMAGE: image,
