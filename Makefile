@@ -12,7 +12,7 @@ export CONFIG BLOCK WAVES SEED
 
 BLOCKS := $(sort $(patsubst verif/benches/test_%.py,%,$(wildcard verif/benches/test_*.py)))
 
-.PHONY: help demo test test-full lint sim formal fpga bench performance campaigns verilog reference setup clean
+.PHONY: help demo test test-full lint sim formal fpga soc bench performance campaigns verilog reference setup clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -24,7 +24,7 @@ demo: .venv/.core ## Run a transformer feed-forward block on the RTL, and check 
 test: lint ## Lint, types, import rules, benches and system tests
 	$(BIN)/pytest -n 2 -m "not full"
 
-test-full: lint ## The same, and the long tests
+test-full: lint .venv/.soc ## The same, and the long tests
 	$(BIN)/pytest -n 2
 
 lint: .venv/.test ## Only lint, types and import rules
@@ -43,6 +43,9 @@ formal: .venv/.test ## The formal proofs
 
 fpga: .venv/.fpga ## Build the ULX3S bitstream in build/fpga/
 	@$(BIN)/python -m minimaia.fpga build/fpga
+
+soc: .venv/.soc ## Run BERT-tiny from C firmware on a simulated LiteX SoC, in build/soc/
+	@$(BIN)/python sw/examples/soc/run.py build/soc
 
 bench: .venv/.test ## The benchmarks, checked, for CONFIG. It takes about an hour, and keeps JSON in build/
 	@mkdir -p build
@@ -67,7 +70,7 @@ verilog: .venv/.core ## Write build/verilog/ for CONFIG, a preset or a TOML file
 reference: .venv/.core ## Write docs/reference.md from the spec
 	$(BIN)/python -m verif.docs.reference
 
-setup: .venv/.test ## Make .venv, with the project and every extra
+setup: .venv/.test .venv/.soc ## Make .venv, with the project and every extra
 
 clean: ## Remove .venv and all that was built in this checkout
 	rm -rf .venv build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache .import_linter_cache
@@ -83,8 +86,11 @@ $(BIN)/pip:
 # Most of what pip would compile to bytecode is never imported, and the first demo waits for it.
 .venv/.core: PIP_OPTIONS := --no-compile
 .venv/.fpga: EXTRAS := [fpga]
+.venv/.soc: EXTRAS := [soc]
+# The tests' version, so that neither target replaces the other's.
+.venv/.soc: PIP_OPTIONS := torch==2.13.0
 .venv/.test: EXTRAS := [test,models,fpga,formal,torch,triton,experiments,mpi]
-.venv/.core .venv/.fpga .venv/.test: pyproject.toml | $(BIN)/pip
+.venv/.core .venv/.fpga .venv/.soc .venv/.test: pyproject.toml | $(BIN)/pip
 	@echo "Installing minimaia$(EXTRAS) into .venv" >&2
 	@$(BIN)/python -m pip install --disable-pip-version-check $(PIP_OPTIONS) --editable ".$(EXTRAS)" > .venv/pip.log 2>&1 \
 		|| { cat .venv/pip.log >&2; exit 1; }
