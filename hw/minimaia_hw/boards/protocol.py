@@ -1,6 +1,12 @@
 """The serial link between a host and a board. No HDL: the driver imports this too.
 
-A frame is a header, data and their CRC-32, between two flags. Numbers are little-endian.
+The line has 8 data bits, no parity, 1 stop bit and no flow control. The host sends one request and waits for
+its reply. A frame is a `Request` or a `Reply`, any data, and their CRC-32 as in zlib, between two flags.
+Numbers are little-endian. A register's access has a `count` of 4.
+
+The bridge holds a whole frame before it acts. It drops, with no reply, one that has the wrong CRC or length,
+pauses for `PATIENCE`, or comes while it is busy. A write with the last sequence number gets its result again
+and writes nothing, so the host may always repeat a request.
 """
 
 from dataclasses import dataclass
@@ -44,6 +50,7 @@ class Result(IntEnum):
     """There is no session, or the number is neither the last one nor the next."""
     BUS_ERROR = 0x83
     BUS_TIMEOUT = 0x84
+    """The chip did not answer within `PATIENCE`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,14 @@
-"""Proof by induction, the search for covers, and the search for a counterexample if a proof fails."""
+"""Proof by induction, the search for covers, and the search for a counterexample if a proof fails.
+
+Sources, logs and traces stay in `build/formal/`. An error says one of these:
+
+- "broken in a run from reset": a real fault. The trace leads to it.
+- "not inductive": no run of 24 cycles breaks a claim. The fault is deeper, or a lemma no longer fits. The
+  trace is one step, from a state that may be unreachable.
+- "not reached": a cover failed. An assumption is too strong, or the block no longer does that.
+- "differs from its twin's", "is not moved as the twin's is": the block treats some payload bits specially.
+- "Yosys failed": most often, a register that a lemma reads has a new name. Look in `block.v`.
+"""
 
 import re
 import subprocess
