@@ -96,6 +96,16 @@ def test_counts_of_signals_wrap(open_pod):
     assert x.numpy().tolist() == [11, 12, 13]
 
 
+@pytest.mark.full
+def test_a_run_of_more_sends_than_a_semaphore_counts(open_pod):
+    pod = open_pod(SMALL, 2)
+    tensors = on_chips(pod, [[1], [0]], "i32")
+    for _ in range(67_000):
+        tensors = pod.all_reduce([tensors[0], pod.copy(tensors[0], to=1)])
+        tensors[0] = mm.ops.apply(lambda x: (x >> 1) + 1, tensors[0])
+    assert tensors[0].numpy() == 67_001
+
+
 @pytest.mark.parametrize(
     ("topology", "size", "name"),
     [

@@ -163,7 +163,22 @@ def test_an_id_outside_a_sharded_table_faults(open_pod, index):
         ops.embedding(pod.tensor(np.ones((50, 8)), shard=0), pod.tensor([3, index], "i32")).numpy()
 
 
-def test_a_checkpoint_holds_sharded_tensors_whole(open_pod, tmp_path, rng):
-    pod, array = open_pod("tile"), rng.integers(99, size=(33, 7))
-    pod.save(tmp_path / "w.safetensors", {"w": pod.tensor(array, shard=0)})
-    assert (pod.load(tmp_path / "w.safetensors")["w"].numpy() == array).all()
+def test_stored_weights_that_exceed_one_chip_s_memory_load_sharded(open_pod, tmp_path, rng):
+    config, array, path = (
+        replace(SMALL, memory_mib=1),
+        rng.integers(99, size=(1500, 400)),
+        tmp_path / "w.safetensors",
+    )
+    (pod := open_pod(config)).save(path, {"w": pod.tensor(array, "bf16", shard=0), "b": pod.tensor([1, 2])})
+    loaded = open_pod(config).load(path, shard=0)
+    assert (loaded["w"].numpy() == array).all()
+    assert loaded["b"].numpy().tolist() == [1, 2]
+    ones = np.full((2100, 32, 16), 0x22, np.uint8), np.full((2100, 32), 127, np.uint8)
+    assert (open_pod(config).mx_tensor(*ones, "mxfp4", shard=0).numpy() == 1).all()
+    with pytest.raises(mm.ShapeError, match="shard must be 0 or None, not 1"):
+        pod.load(path, shard=1)
+
+
+def test_a_program_is_for_one_chip(open_pod):
+    with pytest.raises(mm.ShapeError, match=r"give it pod\.chips\[n\]"):
+        mm.Program(open_pod(SMALL))

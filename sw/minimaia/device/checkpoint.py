@@ -2,16 +2,20 @@
 
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from minimaia_hw.spec.errors import ShapeError
+from minimaia_hw.spec.formats import Format
 
 from ..base.files import FileError, replacing
+from ..base.view import Shape
 from ..driver.progress import busy
 from ..runtime import Runtime, Tensor, empty
 from .checkpoint_file import FiledTensor, StoredLayout, write_tensors
 from .checkpoint_shards import reading
+
+Allocate = Callable[[Runtime, Shape, Format], Tensor]
 
 
 def save(runtime: Runtime, path: str | os.PathLike[str], tensors: Mapping[str, Tensor]) -> None:
@@ -30,12 +34,12 @@ def save(runtime: Runtime, path: str | os.PathLike[str], tensors: Mapping[str, T
                 os.fsync(file.fileno())
 
 
-def load(runtime: Runtime, path: str | os.PathLike[str]) -> dict[str, Tensor]:
+def load(runtime: Runtime, path: str | os.PathLike[str], new: Allocate = empty) -> dict[str, Tensor]:
     source = _parse_path("load", path)
     runtime.driver.check()
     try:
         with reading(source) as filed, busy("loading"):
-            return _upload(runtime, filed)
+            return _upload(runtime, filed, new)
     except FileError as error:
         raise FileError(f"cannot load {source}: {error}") from None
 
@@ -65,12 +69,12 @@ def _download(tensor: Tensor) -> tuple[StoredLayout, bytes]:
     return StoredLayout(view.shape, view.format), view.blocks(span, view.span()[0]).tobytes() if span else b""
 
 
-def _upload(runtime: Runtime, filed: Mapping[str, FiledTensor]) -> dict[str, Tensor]:
+def _upload(runtime: Runtime, filed: Mapping[str, FiledTensor], new: Allocate) -> dict[str, Tensor]:
     tensors: dict[str, Tensor] = {}
     try:
         # All the room first, so that a file that does not fit fails before any of it is read.
         for name, layout in {name: each.layout for name, each in filed.items()}.items():
-            tensors[name] = empty(runtime, *layout)
+            tensors[name] = new(runtime, *layout)
         for name, each in filed.items():
             runtime.upload(tensors[name].storage, each.stored())
     except BaseException:

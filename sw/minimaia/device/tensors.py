@@ -35,9 +35,14 @@ class TensorMaker:
         `elements` is uint8 [..., blocks, bytes]: a code a byte, or for FP4 two, the low half first.
         `scales` is uint8 [..., blocks], of E8M0.
         """
+        return self._mx_tensor(elements, scales, format, empty)
+
+    def _mx_tensor(
+        self, elements: ArrayLike, scales: ArrayLike, format: str, new: checkpoint.Allocate
+    ) -> Tensor:
         parts = byte_array(elements, "the elements"), byte_array(scales, "the scales")
         stored = parse_format(format)
-        tensor = empty(self.runtime, mx_shape(*parts, stored), stored)
+        tensor = new(self.runtime, mx_shape(*parts, stored), stored)
         self.runtime.upload(tensor.storage, mx_bytes(*parts, stored))
         return tensor
 

@@ -17,7 +17,7 @@ from minimaia_hw.spec.topology import QUAD, SWITCH, Impairments, Topology, make_
 from minimaia_sim.golden import ModelPod
 
 from ..base.view import parse_sparse
-from ..device import Device
+from ..device import Device, checkpoint
 from ..device.config_file import resolve_config
 from ..device.profiler import Cabling, Profile, profiling
 from ..device.tensors import TensorMaker
@@ -25,7 +25,7 @@ from ..driver.convert import real_array
 from ..driver.host import Host
 from ..driver.network import Nics
 from ..ops.checks import parse_axis
-from ..runtime import Tensor, by_rows
+from ..runtime import Tensor, by_rows, empty
 from ..timing.pod import EstimatePod
 from . import collectives
 from .counters import PodCounters, read_pod_counters
@@ -104,6 +104,16 @@ class Pod(TensorMaker):
         self.runtime.upload_array(tensor.storage, lambda: np.moveaxis(array, axis, 0), stored)
         return tensor.permute([*range(1, axis + 1), 0, *range(axis + 1, array.ndim)])
 
+    def mx_tensor(
+        self, elements: ArrayLike, scales: ArrayLike, format: str, *, shard: int | None = None
+    ) -> Tensor:
+        """As a device's. With `shard=0`, each chip holds only some of its rows."""
+        return self._mx_tensor(elements, scales, format, _allocator(shard))
+
+    def load(self, path: str | os.PathLike[str], *, shard: int | None = None) -> dict[str, Tensor]:
+        """As a device's. With `shard=0`, each chip holds only some rows of each tensor of several axes."""
+        return checkpoint.load(self.runtime, path, _allocator(shard))
+
     def copy(self, tensor: Tensor, to: int) -> Tensor:
         """A chip's tensor, on another chip."""
         return collectives.copy(self._network, tensor, to)
@@ -161,6 +171,14 @@ class Pod(TensorMaker):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _allocator(shard: int | None) -> checkpoint.Allocate:
+    if shard not in (None, 0):
+        raise ShapeError(f"stored bytes can be sharded only by rows: shard must be 0 or None, not {shard!r}")
+    return lambda runtime, shape, format: (by_rows if shard == 0 and shape[1:] else empty)(
+        runtime, shape, format
+    )
 
 
 def with_ports(config: Config, topology: Topology) -> Config:

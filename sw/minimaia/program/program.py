@@ -32,6 +32,8 @@ class Program:
 
     def __init__(self, device: _Device) -> None:
         self.runtime = device.runtime
+        if self.runtime.chips > 1:
+            raise ShapeError("a Program is for one chip: give it pod.chips[n], and not the pod")
         config = self.runtime.config
         self.tiles = tuple(Tile(self, number) for number in self.runtime.tiles())
         """Those in service."""
