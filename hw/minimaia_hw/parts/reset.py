@@ -35,7 +35,10 @@ class ResetDomain:
             m.d.comb += ClockSignal(name).eq(ClockSignal())
         else:
             m.submodules[f"{name}_gate"] = Instance(
-                CLOCK_GATE, i_clock=ClockSignal(), i_awake=awake | ResetSignal(name), o_gated=ClockSignal(name)
+                CLOCK_GATE,
+                i_clock=ClockSignal(),
+                i_awake=awake | ResetSignal(name),
+                o_gated=ClockSignal(name),
             )
         m.d.comb += ResetSignal(name).eq(ResetSignal() | reset)
 
