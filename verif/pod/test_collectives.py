@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import minimaia as mm
-from minimaia.pod.transfers.schedules import choose_schedule
+from minimaia.pod.transfers.schedules import _schedules, choose_schedule
 from minimaia_hw.spec.topology import make_topology
 from verif.pod.support import LAYOUTS, SMALL, check_collectives, documented_sum, on_chips
 from verif.system.support import assert_same_bits
@@ -112,13 +112,30 @@ def test_a_run_of_more_sends_than_a_semaphore_counts(open_pod):
         (("quad", 4), 1 << 18, "direct"),
         (("torus", None, (2, 2, 2)), 16, "direct"),
         (("torus", None, (2, 2, 2)), 1 << 18, "direct by dimension"),
-        (("torus", None, (12,)), 1 << 18, "ring"),
-        (("torus", None, (8, 8)), 1 << 18, "ring by dimension"),
+        (("torus", None, (11,)), 1 << 18, "ring"),
+        (("boardfly", None, (1, 2, 4)), 1 << 18, "trees"),
+        (("torus", None, (9, 9)), 1 << 18, "ring by dimension"),
     ],
 )
 def test_the_cost_model_chooses_the_schedule(topology, size, name):
     cabling = make_topology(*topology)
     assert choose_schedule(cabling, (size,) * cabling.chips, 384 << 10).name == name
+
+
+def test_every_schedule_gathers_alike(open_pod, monkeypatch, rng):
+    pod, arrays = open_pod(SMALL, topology="torus", shape=(4, 3)), rng.standard_normal((12, 777), np.float32)
+    tensors, schedules = on_chips(pod, arrays), _schedules(pod._network.topology)
+    assert len({schedule.name for schedule in schedules}) == 5
+    for schedule in schedules:
+        monkeypatch.setattr("minimaia.pod.transfers.gathers.choose_schedule", lambda *_, x=schedule: x)
+        for result in pod.all_gather(tensors):
+            assert_same_bits(result.numpy(), arrays.ravel())
+
+
+def test_a_gather_fills_the_one_link_between_two_boards(open_pod):
+    pod = open_pod("tile", backend="estimate", topology="boardfly", shape=(1, 2, 4))
+    pod.all_gather(on_chips(pod, np.ones((8, 15_000))))
+    assert pod.counters().cycles * 0.85 <= 4 * 60_000 * 1534 / 1408
 
 
 def test_bad_arguments_are_explained(open_pod):

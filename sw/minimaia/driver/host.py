@@ -35,6 +35,8 @@ class Host:
         """Whether Ctrl-C ended the last wait."""
         self.in_transfer = False
         """Whether a transfer is only partly queued, so that a chip may get data that it does not wait for."""
+        self._has_run = False
+        """Whether the chips have worked since all were last checked for errors."""
         self._rested_at: int | None = None
         """How many commands were complete at the last look, if no chip could then proceed."""
         for driver in drivers:
@@ -49,8 +51,10 @@ class Host:
         finally:
             self.progress.close()
         # The last command can complete on corrupt data, and scrubbing finds errors at any time.
-        if drivers[0].config.sram_ecc and any(driver.status() & Status.FAULT for driver in self.drivers):
+        suspects = self.drivers if self._has_run else drivers
+        if drivers[0].config.sram_ecc and any(driver.status() & Status.FAULT for driver in suspects):
             self._fault()
+        self._has_run = False
         for driver in drivers:
             driver.memory.settle(torn=False)
 
@@ -92,6 +96,7 @@ class Host:
                 driver.observer.was_reset()
 
     def _advance(self, goals: Goals) -> None:
+        self._has_run = True
         # The status is read first: if it says stalled, the counts read after it are final.
         statuses = [driver.status() for driver in self.drivers]
         for queue in self._queues:

@@ -1,6 +1,7 @@
 """Gives every chip what some or all of them have."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import zip_longest
 from math import ceil
 
 import numpy as np
@@ -34,7 +35,7 @@ def gather(network: Network, copies: Mapping[int, Copy], bases: Sequence[int]) -
 
 
 def _steps(network: Network, parcels: list["_Parcel"], bases: Sequence[int]) -> Iterator[None]:
-    stages = list(zip(*(parcel.reserve() for parcel in parcels), strict=True))
+    stages = list(zip_longest(*(parcel.reserve() for parcel in parcels), fillvalue=Reserved()))
     for parcel in parcels:
         parcel.load()
     for stage in stages:

@@ -3,11 +3,13 @@
 A schedule takes the chips as one row, or in their topology's shape, one dimension after the other. In each,
 a chip sends what it has straight to the others, or both ways round a ring. Several lanes may run at once,
 each with a share of the data and the dimensions in another order, so that all links are busy.
+Or else each part spreads down a spanning tree, which suits any cabling.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import product, zip_longest
+from itertools import groupby, product, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -18,19 +20,22 @@ from minimaia_hw.spec.topology import Topology
 from ...base.view import Shape
 from .parts import MOST_PACKETS
 from .traffic import Numbers, Traffic, along, cycles
+from .trees import Link, Tree, spanning_trees
 
 _LONGEST_ROW = 64
 """More chips are taken as one row only if their topology has no other shape."""
+_DETOURS = 1, 3, 1000
+"""What one more link of depth costs a tree, in parts on a link."""
 _SHARES = 24
 """Lanes get whole numbers of so many shares."""
 
 
 class Stage(NamedTuple):
-    """Transfer i carries the `count` slots from `first[i]` on."""
+    """Transfer i carries the `slots` from `first[i]` on."""
 
     traffic: Traffic
     first: Numbers
-    slots: int
+    slots: int | Numbers
 
     def sizes(self, offsets: Numbers) -> Numbers:
         return offsets[self.first + self.slots] - offsets[self.first]
@@ -53,7 +58,7 @@ class Schedule(NamedTuple):
 
     def largest_round(self, room: int, parts: int) -> int:
         """The most bytes that each of so many chips may give at once, if a ring has so much `room`."""
-        overlapping = room // parts // (len(self.lanes[0].stages) + 2)
+        overlapping = room // parts // (max(len(lane.stages) for lane in self.lanes) + 2)
         # Short packets cost more than rounds that overlap less.
         packets = min(MOST_PAYLOAD * len(self.lanes), room // parts // 2)
         return min(max(overlapping, packets, 1), MOST_PACKETS * MOST_PAYLOAD)
@@ -69,7 +74,7 @@ def choose_schedule(topology: Topology, sizes: tuple[int, ...], room: int) -> Sc
         for lane, share in zip(schedule.lanes, schedule.shares, strict=True):
             offsets = lane.offsets(np.ceil(np.array(sizes) * share / rounds).astype(np.int64))
             stages.append([(stage.traffic, stage.sizes(offsets)) for stage in lane.stages])
-        return cycles(list(zip(*stages, strict=True)), rounds)
+        return cycles([list(filter(None, stage)) for stage in zip_longest(*stages)], rounds)
 
     return min(_schedules(topology), key=estimate)
 
@@ -87,7 +92,35 @@ def _schedules(topology: Topology) -> list[Schedule]:
         if lanes[1:]:
             used = [(lane, share) for lane, share in zip(lanes, _balanced(lanes), strict=True) if share]
             schedules.append(Schedule(name, [lane for lane, _ in used], [share for _, share in used]))
+    if topology.name != "switched" and topology.diameter > 1 and topology.chips <= _LONGEST_ROW:
+        for count, detour in product((1, 2), _DETOURS):
+            lanes = [_tree_lane(topology, trees) for trees in spanning_trees(topology, count, detour)]
+            schedules.append(Schedule("trees", lanes, [1 / count] * count))
     return schedules
+
+
+def _tree_lane(topology: Topology, trees: Sequence[Tree]) -> Lane:
+    """Each stage takes every chip's part one link further down its tree."""
+    carried: defaultdict[int, defaultdict[Link, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for owner, tree in enumerate(trees):
+        for link, depth in tree.items():
+            carried[depth][link].append(owner)
+    stages = []
+    for _, links in sorted(carried.items()):
+        # A chip's links take turns, and consecutive slots go as one.
+        transfers = sorted(
+            (turn, *link, *run) for link in links for turn, run in enumerate(_runs(links[link]))
+        )
+        _, senders, receivers, first, slots = np.array(transfers).T
+        stages.append(Stage(Traffic(topology, senders, receivers), first, slots))
+    return Lane(np.arange(topology.chips), stages)
+
+
+def _runs(numbers: list[int]) -> Iterator[tuple[int, int]]:
+    """The start and the length of each run of consecutive ones."""
+    for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
+        (_, start), *others = run
+        yield start, 1 + len(others)
 
 
 def _lane(topology: Topology, shape: Shape, axes: list[int], is_ring: bool) -> Lane:

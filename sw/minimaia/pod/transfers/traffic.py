@@ -12,6 +12,8 @@ _CIPHER_START = 40
 """The cycles that a frame takes in a cipher, beside its payload."""
 _STAGE_START = 500
 """From one stage's last byte at a port to the next stage's first."""
+_FORWARDED = 1.3
+"""Frames that chips forward take so much longer, as full buffers drop some."""
 
 Numbers = NDArray[np.int64]
 
@@ -38,12 +40,15 @@ class Traffic:
             goes_on = here != receivers[moving]
             moving, here = moving[goes_on], here[goes_on]
         self._transfers, self._links = np.concatenate(transfers), np.concatenate(links)
+        is_forwarded = (self._hops > 1) & (topology.name != "switched")
+        self._congestion = np.where(is_forwarded, _FORWARDED, 1)
         self._link_count = self._chips * (ports + 1)
 
     def loads(self, sizes: Numbers) -> NDArray[np.float64]:
         """The cycles for which transfers of these sizes keep each link busy, and each cipher."""
         frames = -(-sizes // MOST_PAYLOAD) + (sizes > 0)  # With an ACK.
         on_wire, in_cipher = sizes + frames * WIRE_OVERHEAD, sizes / UNIT_BYTES + frames * _CIPHER_START
+        on_wire = on_wire * self._congestion
         links = np.bincount(self._links, on_wire[self._transfers], self._link_count)
         ciphers = (np.bincount(chips, in_cipher, self._chips) for chips in (self.senders, self.receivers))
         return np.concatenate([links, *ciphers], dtype=np.float64)
