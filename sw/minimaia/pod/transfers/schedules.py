@@ -38,7 +38,8 @@ class Stage(NamedTuple):
     slots: int | Numbers
 
     def sizes(self, offsets: Numbers) -> Numbers:
-        return offsets[self.first + self.slots] - offsets[self.first]
+        ends: Numbers = offsets[self.first + self.slots]
+        return ends - offsets[self.first]
 
 
 class Lane(NamedTuple):
