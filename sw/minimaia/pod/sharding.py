@@ -47,9 +47,16 @@ _HEAD_CYCLES = 600
 
 
 def product_by_columns(
-    pod: "PodRuntime", name: str, out: Tensor, x: Tensor, w: Tensor, epilogue: Kernel | None, *rest: Tensor,
-    macs: int | None = None, follows: bool = False,
-) -> bool:  # fmt: skip
+    pod: "PodRuntime",
+    name: str,
+    out: Tensor,
+    x: Tensor,
+    w: Tensor,
+    epilogue: Kernel | None,
+    *rest: Tensor,
+    macs: int | None = None,
+    follows: bool = False,
+) -> bool:
     """Each chip computes the columns for its rows of w, in blocks that are gathered while the next runs."""
     if not out.view.size or (columns := _rows_held(w)) is None:
         return False

@@ -1,6 +1,7 @@
 """Tensors, and the runtime that compiles kernels for them and queues the result. Internal."""
 
-from .runtime import Launch, Runtime, synchronize
+from .launch import Launch
+from .runtime import Runtime, synchronize
 from .tensor import Tensor, by_rows, copied, decoded, empty, rounded, run_kernel, temporary, viewed
 
 __all__ = [

@@ -3,8 +3,7 @@
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -21,55 +20,17 @@ from ..driver.driver import Driver
 from ..driver.interrupts import deferred_interrupt
 from ..driver.memory import Memory, Storage
 from ..driver.observer import Operation
-from ..driver.queue import Entry
 from ..driver.reports import Names
 from ..scheduler import Block, Linker
 from ..tile import Code, Compilation, Machine, Scratch, TileProgram
 from ..tile.passes.multicast import RING_SHARE
 from ..vector import Kernel
 from .binding import Binding
+from .launch import Launch, RaceChecker
 from .library import Library
 
 KEPT_KERNELS = 64
 """Vector programs whose code stays in device memory."""
-
-
-@runtime_checkable
-class RaceChecker(Protocol):
-    """A backend that can look for races, as the model can."""
-
-    check_races: bool
-
-    def forget_sram(self) -> None: ...
-
-
-@dataclass
-class Launch:
-    """An explicit program, ready for the rings."""
-
-    commands: Mapping[int, Sequence[Entry]]
-    """By queue."""
-    semaphores: Mapping[tuple[int, int], tuple[str, int]]
-    """The name and initial value of each, by tile and number."""
-    reads: set[Storage]
-    writes: set[Storage]
-    finished: bool = False
-
-
-class Recorder(Protocol):
-    """Notes the work of a capture. It raises at whatever a compiled program could not repeat."""
-
-    def scheduled(
-        self, operation: Operation, block: Block, addresses: Sequence[int], storages: Mapping[Space, Storage]
-    ) -> None: ...
-
-    def launched(self, launch: Launch) -> None: ...
-
-    def uploading(self, storage: Storage) -> None: ...
-
-    def downloading(self) -> None: ...
-
-    def refuse(self, what: str) -> None: ...
 
 
 class Runtime:
