@@ -28,19 +28,3 @@ class Launch:
     reads: set[Storage]
     writes: set[Storage]
     finished: bool = False
-
-
-class Recorder(Protocol):
-    """Notes the work of a capture. It raises at whatever a compiled program could not repeat."""
-
-    def scheduled(
-        self, operation: Operation, block: Block, addresses: Sequence[int], storages: Mapping[Space, Storage]
-    ) -> None: ...
-
-    def launched(self, launch: Launch) -> None: ...
-
-    def uploading(self, storage: Storage) -> None: ...
-
-    def downloading(self) -> None: ...
-
-    def refuse(self, what: str) -> None: ...

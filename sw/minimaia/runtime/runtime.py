@@ -3,7 +3,7 @@
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
@@ -31,6 +31,22 @@ from .library import Library
 
 KEPT_KERNELS = 64
 """Vector programs whose code stays in device memory."""
+
+
+class Recorder(Protocol):
+    """Notes the work of a capture. It raises at whatever a compiled program could not repeat."""
+
+    def scheduled(
+        self, operation: Operation, block: Block, addresses: Sequence[int], storages: Mapping[Space, Storage]
+    ) -> None: ...
+
+    def launched(self, launch: Launch) -> None: ...
+
+    def uploading(self, storage: Storage) -> None: ...
+
+    def downloading(self) -> None: ...
+
+    def refuse(self, what: str) -> None: ...
 
 
 class Runtime:
