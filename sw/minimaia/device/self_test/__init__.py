@@ -1,4 +1,10 @@
-"""Finds faulty tiles with known-answer tests, and retires them. Internal."""
+"""Finds faulty tiles with known-answer tests, and retires them. Internal.
+
+They cover every semaphore, every bit of SRAM and the accumulators, every DMA mode and format, every cell and
+narrow lane, the preloader, and every vector operation and register. Transfers and signals are tried with the
+hub, and then between each two tiles that have passed. Of pairs that fail, the tile that most of them share is
+retired.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

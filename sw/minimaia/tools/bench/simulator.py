@@ -1,4 +1,15 @@
-"""Benchmarks of the simulator itself. Only the count of instructions is the same on every host."""
+"""Benchmarks of the simulator itself. Only the count of instructions is the same on every host.
+
+- Cycles a second are by the wall clock, in the middle of a product that keeps every tile busy. The chips of a
+  row take 21 turns of 1,024 cycles in one process, so that the host's load falls on both alike. A ratio is
+  the median of the turns' ratios.
+- The tile and the 2x2 mesh are each built from an empty cache, and the 4x4 mesh follows the 2x2.
+- Instructions are the difference between two whole processes under valgrind's cachegrind, so they leave out
+  start-up.
+- The other times are CPU time on one core, from numpy arrays to a numpy array on an open device, and the best
+  of three. Python's share is all that is spent outside the harness.
+- Memory is the process's peak resident size. The tensors are the same in both runs.
+"""
 
 import os
 import shutil
