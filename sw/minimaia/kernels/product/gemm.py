@@ -1,4 +1,10 @@
-"""Batched products, with bias, activation and the cast applied in SRAM."""
+"""Batched products, with bias, activation and the cast applied in SRAM.
+
+The first loads are thin, so that the array starts early. Where memory sets the pace, rows are loaded whole,
+and the last block is halved so that little remains to sum. If a product of up to 16 blocks fits SRAM, its
+factors may arrive in growing bands of rows, each multiplied by all that has arrived of the other. Its first
+stores then wait, to leave memory to the loads.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice, product
