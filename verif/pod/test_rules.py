@@ -90,7 +90,8 @@ def test_each_reset_draws_a_key_that_nothing_gives_away(open_pod, tmp_path, monk
     monkeypatch.setattr("secrets.token_bytes", lambda size: drawn.append(draw(size)) or drawn[-1])
     pod = open_pod("tile", 2, backend="rtl")
     pod.reset()
-    assert len(set(drawn)) == 2
+    first, key = drawn
+    assert first != key
     assert pod.keys == {}
 
     page = network_address(pod.config, Network.CHIP)
@@ -103,7 +104,7 @@ def test_each_reset_draws_a_key_that_nothing_gives_away(open_pod, tmp_path, monk
     with pytest.raises(mm.DeviceError) as error:
         pod.counters()
     texts = [registers, str(error.value).encode(), *(file.read_bytes() for file in tmp_path.iterdir())]
-    for word in (drawn[-1][at : at + 4] for at in range(0, 36, 4)):
+    for word in (key[at : at + 4] for at in range(0, 36, 4)):
         spellings = word, word[::-1], word.hex().encode(), str(int.from_bytes(word)).encode()
         assert not any(spelling in text for spelling in spellings for text in texts)
 
