@@ -170,6 +170,40 @@ def test_the_testbench_passes_in_icarus_and_can_fail(folder, monkeypatch):
     assert run(folder, "vvp", "tb", "+image=moved.hex").startswith("FAIL: 1 words of memory are wrong")
 
 
+ACCUMULATOR_MACRO = """
+module minimaia_accumulators_ram_1024x32 (
+  input clock, write0_enable, read0_enable,
+  input [9:0] write0_address, read0_address,
+  input [31:0] write0_data,
+  output reg [31:0] read0_data
+);
+  reg [31:0] words [0:1023];
+  wire collide = write0_enable && write0_address == read0_address;
+  always @(posedge clock) begin
+    if (write0_enable) words[write0_address] <= write0_data ^ `DAMAGE;
+    if (read0_enable) read0_data <= collide ? 32'hx : words[read0_address];
+  end
+endmodule
+"""
+
+
+@pytest.mark.parametrize(("damage", "verdict"), [(0, "PASS"), (1 << 31, "FAIL")])
+def test_a_macro_takes_the_place_of_a_ram(folder, monkeypatch, damage, verdict):
+    """It has no initial contents, and gives X for a word that is being written."""
+    icarus.put_on_path(monkeypatch)
+    (folder / "macro.v").write_text(ACCUMULATOR_MACRO)
+    defines = "-DEXTERNAL_minimaia_accumulators_ram_1024x32", f"-DDAMAGE=32'd{damage}"
+    run(folder, "iverilog", "-g2005", *defines, "-o", "tb", "tb_minimaia.v", "macro.v", "-f", "minimaia.f")
+    assert run(folder, "vvp", "tb").startswith(verdict)
+
+
+def test_synthesis_sees_no_initial_block(folder, monkeypatch):
+    icarus.put_on_path(monkeypatch)
+    run(folder, "iverilog", "-E", "-DSYNTHESIS", "-o", "seen.v", "minimaia.v")
+    seen = (folder / "seen.v").read_text()
+    assert "_rom_" in seen and not re.search(r"^\s*initial\b", seen, re.M)
+
+
 def test_the_testbench_follows_the_memory_address(folder, monkeypatch):
     icarus.put_on_path(monkeypatch)
     bench, image = bench_and_image(replace(PRESETS["fpga"], memory_address=0x8000_0000))

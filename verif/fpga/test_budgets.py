@@ -1,9 +1,12 @@
-"""The `fpga` preset keeps to its budgets on an ECP5. These take about an hour."""
+"""The `fpga` preset keeps to its budgets on an ECP5."""
+
+import json
+import subprocess
+import sys
 
 import pytest
 
 from minimaia.tools.fpga import area, bitstream
-from minimaia_hw.boards.protocol import DEFAULT_BAUD
 from minimaia_hw.spec.config import PRESETS
 from minimaia_hw.tensor.unit import TensorUnit
 from minimaia_hw.vector.unit import VectorUnit
@@ -23,7 +26,9 @@ def test_unit_routes_on_its_own(unit):
 
 
 def test_the_board_meets_its_clock_and_packs(tmp_path):
-    board = bitstream.build(tmp_path, DEFAULT_BAUD, bitstream.DEFAULT_SEED)
-    assert board.fmax_mhz >= 50
-    assert board.total.luts <= 0.8 * board.family.capacity.luts
+    """By the command of `make fpga`."""
+    subprocess.run([sys.executable, "-m", "minimaia.fpga", tmp_path], check=True)
+    report = json.loads((tmp_path / bitstream.REPORT).read_text())
+    assert report["fmax_mhz"] >= 50
+    assert report["total"]["luts"] <= 0.8 * report["capacity"]["luts"]
     assert b"LFE5U-85F" in (tmp_path / bitstream.BITSTREAM).read_bytes()[:100]

@@ -38,11 +38,28 @@ def error_layout(granules: int, depth: int) -> data.StructLayout:
     )
 
 
-def add_secded(m: Module, memory: Memory) -> tuple[Expression, Expression]:
-    """Give check bits to each 32 bits of `memory`, whose one write port must have an enable for each.
+def read_pipeline(m: Module, memory: Memory, *, ecc: bool) -> tuple[Expression, Expression]:
+    """A register with a word of `memory` two cycles after its read, and a cycle later what was wrong with it.
 
-    Returns a register with the corrected data, two cycles after a read, and a cycle later what was wrong.
+    With `ecc` each 32 bits get check bits, and the word is corrected. The one write port must then have an
+    enable for each 32 bits. Without `ecc` the error is None.
     """
+    (read,), (write,) = memory.read_ports, memory.write_ports
+    fetched = Stage(m, read.en)
+    checked = Stage(m, fetched.valid)
+    word, error = read.data, None
+    if ecc:
+        syndromes = _syndromes(m, memory)
+        word = wire(m, Cat(corrected(word.word_select(i, DATA_BITS), s) for i, s in enumerate(syndromes)))
+        # A block RAM may give anything for the granules that it is writing, and no reader uses them.
+        row, in_flux = fetched(read.addr), fetched(Mux(write.addr == read.addr, write.en, 0))
+        found = checked(wire(m, Cat(Mux(in_flux[i], 0, s) for i, s in enumerate(syndromes))))
+        error = _classify(m, checked.valid, found, checked(row), memory.depth)
+    return checked(word), error
+
+
+def _syndromes(m: Module, memory: Memory) -> list[Expression]:
+    """Keep check bits beside `memory`. Returns the syndrome of each granule of the word that was read."""
     (read,), (write,) = memory.read_ports, memory.write_ports
     granules = range(len(write.en))
     m.submodules.checks = checks = ram(CHECK_BITS * len(granules), memory.depth, style="block")
@@ -50,22 +67,17 @@ def add_secded(m: Module, memory: Memory) -> tuple[Expression, Expression]:
     m.d.comb += [
         write_checks.addr.eq(write.addr),
         write_checks.en.eq(write.en),
-        write_checks.data.eq(Cat(check_bits(write.data.word_select(i, DATA_BITS)) for i in granules)),
         read_checks.addr.eq(read.addr),
         read_checks.en.eq(read.en),
     ]
-
-    stored = [read.data.word_select(i, DATA_BITS) for i in granules]
-    syndromes = [
-        wire(m, check_bits(stored[i]) ^ read_checks.data.word_select(i, CHECK_BITS)) for i in granules
+    with m.If(write.en.any()):  # Otherwise a simulator works them out in every cycle.
+        m.d.comb += write_checks.data.eq(
+            Cat(check_bits(write.data.word_select(i, DATA_BITS)) for i in granules)
+        )
+    return [
+        wire(m, check_bits(read.data.word_select(i, DATA_BITS)) ^ read_checks.data.word_select(i, CHECK_BITS))
+        for i in granules
     ]
-    fetched = Stage(m, read.en)
-    # A block RAM may give anything for the granules that it is writing, and no reader uses them.
-    row, in_flux = fetched(read.addr), fetched(Mux(write.addr == read.addr, write.en, 0))
-    checked = Stage(m, fetched.valid)
-    word = checked(wire(m, Cat(corrected(stored[i], syndromes[i]) for i in granules)))
-    found = checked(wire(m, Cat(Mux(in_flux[i], 0, syndromes[i]) for i in granules)))
-    return word, _classify(m, checked.valid, found, checked(row), memory.depth)
 
 
 def _classify(m: Module, valid: Expression, syndromes: Signal, row: Expression, depth: int) -> Expression:

@@ -4,7 +4,7 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..guard.secded import add_secded, error_layout
+from ..guard.secded import error_layout, read_pipeline
 from ..parts.buffers import ram
 from ..parts.guard import SWEEP
 from ..parts.logic import Expression, Stage, fires, merge_bytes, register, wire
@@ -71,13 +71,7 @@ class Bank(wiring.Component):
         addressed = Stage(m, fires(self.read) | merging[0])
         row = addressed(Mux(merging[0], held.row, self.read.payload))
         m.d.comb += [ram_read.addr.eq(row), ram_read.en.eq(addressed.valid)]
-        if self._ecc:
-            word, error = add_secded(m, storage)
-            m.d.comb += self.error.eq(error)
-        else:
-            fetched = Stage(m, addressed.valid)
-            registered = Stage(m, fetched.valid)
-            word = registered(ram_read.data)
+        word, error = read_pipeline(m, storage, ecc=self._ecc)
         m.d.comb += self.data.eq(word)
 
         starts_merge = wire(m, fires(self.write) & self.write.p.partial)
@@ -98,6 +92,7 @@ class Bank(wiring.Component):
             ram_write.en.eq(Mux(writing, granules, 0)),
         ]
         if self._ecc:
+            m.d.comb += self.error.eq(error)
             with m.If(merging[-1]), m.If(~held.strobe.any()):
                 m.d.sync += held.strobe.eq(-1)
             with m.If(self.sweep.wiping):

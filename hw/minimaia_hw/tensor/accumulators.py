@@ -5,10 +5,10 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ..guard.secded import add_secded, error_layout
+from ..guard.secded import error_layout, read_pipeline
 from ..parts.buffers import ram
 from ..parts.guard import SWEEP, Guard, Report
-from ..parts.logic import Expression, Stage, assign, wire
+from ..parts.logic import Expression, assign, wire
 from ..parts.repeated import repeated
 from ..spec.config import ACCUMULATOR_ROWS
 from ..spec.registers import Site
@@ -47,14 +47,16 @@ class AccumulatorBank(wiring.Component):
         read, write = storage.read_port(), storage.write_port()
         m.d.comb += [read.en.eq(self.read.en), read.addr.eq(self.read.addr), write.en.eq(self.write.en)]
         m.d.comb += [write.addr.eq(self.write.addr), write.data.eq(self.write.data)]
-        if not self._ecc:
-            fetched = Stage(m, read.en)
-            held = Stage(m, fetched.valid)
-            m.d.comb += self.value.eq(held(read.data))
-            return m
+        value, error = read_pipeline(m, storage, ecc=self._ecc)
+        m.d.comb += self.value.eq(value)
+        if self._ecc:
+            m.d.comb += self.error.eq(error)
+            self._scrub(m, read, write, value)
+        return m
 
-        (value, error), sweep = add_secded(m, storage), self.sweep
-        m.d.comb += [self.value.eq(value), self.error.eq(error)]
+    def _scrub(self, m: Module, read: Expression, write: Expression, value: Signal) -> None:
+        """Take over the ports for the sweep: to write a row back, or to wipe it."""
+        sweep = self.sweep
         owed, scrubbing, row = Signal(), Signal(2), Signal(range(self._depth), reset_less=True)
         scrubs = wire(m, owed & self.idle & ~scrubbing.any())
         m.d.sync += [owed.eq(sweep.due | owed & ~scrubs), scrubbing.eq(Cat(scrubs, scrubbing))]
@@ -69,7 +71,6 @@ class AccumulatorBank(wiring.Component):
                 write.addr.eq(Mux(sweep.wiping, sweep.row, row)),
                 write.data.eq(value),
             ]
-        return m
 
 
 class Accumulators:

@@ -139,7 +139,7 @@ class SystolicArray(wiring.Component):
         at_top = at_cells + 1 + DOT_LATENCY
         at_bottom = at_top + ADD_LATENCY * rows
         step = history(m, self.steps.payload, at_bottom + cols - 1)
-        valid = [Signal(at_bottom + cols, name="valid" + f"{lane}" * bool(lane)) for lane in lanes]
+        valid = [Signal(at_bottom + cols, name=f"valid{lane}") for lane in lanes]
         for lane, ages in enumerate(valid):
             m.d.sync += ages[1:].eq(ages)
             m.d.comb += ages[0].eq(self.steps.valid & step[0].more.matches(*lanes[lane:]))
@@ -171,6 +171,7 @@ class SystolicArray(wiring.Component):
                 partial = started(Mux(step[age].first, start, accumulators.value(step[age].row, lane)))
                 for row in range(rows):
                     cell = Cell(lane=lane, skew=ADD_LATENCY * row)
+                    # Users give these names to `inject --block`.
                     m.submodules[f"cell{row}_{col}" + f"_lane{lane}" * bool(lane)] = cell
                     m.d.comb += [
                         cell.valid.eq(valid[lane][at_cells + col]),

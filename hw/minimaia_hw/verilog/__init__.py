@@ -5,6 +5,7 @@ puts logic that only feeds enabled registers inside their `if`, so an idle block
 also writes identical modules once, and no `always @*` block: Amaranth's may assign only constants, and
 then never run.
 
+Each memory is a module `M`, which the macro `EXTERNAL_M` leaves out so that another can take its place.
 A clock gate is a plain wire, unless a simulator is built with the macro `MINIMAIA_GATE_CLOCKS`.
 """
 

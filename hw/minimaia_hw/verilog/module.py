@@ -1,28 +1,17 @@
 """One module of the netlist, as Verilog."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
-from . import memories
 from .logic import Cell, Logic, Nets, kind, outputs
+from .memories import MemoryModule, memory_modules
 from .names import Names, concatenation, size
+from .ports import Instance, Port, module_text
 from .process import Block
 from .schedule import Schedule
 
 _LOGIC = ("Top", "Operator", "Part", "Matches", "PriorityMatch", "AssignmentList")
 _MEMORY_PORTS = ("SyncReadPort", "AsyncReadPort", "SyncWritePort")
-
-
-class Port(NamedTuple):
-    name: str
-    nets: Nets
-    is_input: bool
-
-
-class Instance(NamedTuple):
-    module: str
-    name: str
-    ports: list[Port]
 
 
 def _repeated(module: str, number: int, cell: Cell) -> Instance:
@@ -34,21 +23,27 @@ def _repeated(module: str, number: int, cell: Cell) -> Instance:
 
 class ModuleWriter:
     def __init__(
-        self, netlist: Any, index: int, instances: list[Instance], repeated: Mapping[str, str]
+        self,
+        netlist: Any,
+        index: int,
+        instances: list[Instance],
+        repeated: Mapping[str, str],
+        name_memory: Callable[[MemoryModule], str],
     ) -> None:
-        """`repeated` has the module for each kind of `Repeated` block."""
+        """`repeated` has the module for each kind of `Repeated` block, and `name_memory` gives a memory's."""
         self._netlist, self._module, self._instances = netlist, netlist.modules[index], instances.copy()
         self._cells: dict[int, Cell] = {number: netlist.cells[number] for number in self._module.cells}
         for number, cell in self._of_kind("Instance").items():
             if cell.type in repeated:
                 self._instances.append(_repeated(repeated[cell.type], number, self._cells.pop(number)))
+        for number, memory in self._of_kind("Memory").items():
+            accesses = {n: port for n, port in self._of_kind(*_MEMORY_PORTS).items() if port.memory == number}
+            for each in memory_modules(memory, accesses):
+                self._instances.append(Instance(name_memory(each), memory.name, each.ports, prefix="m"))
+            for cell_number in (number, *accesses):
+                del self._cells[cell_number]
         self._names = Names()
-        if unknown := {kind(cell) for cell in self._cells.values()} - {
-            *_LOGIC,
-            *_MEMORY_PORTS,
-            "FlipFlop",
-            "Memory",
-        }:
+        if unknown := {kind(cell) for cell in self._cells.values()} - {*_LOGIC, "FlipFlop"}:
             raise ValueError(f"the Verilog writer has no {', '.join(sorted(unknown))} cells")
 
         self._signals = [
@@ -94,18 +89,15 @@ class ModuleWriter:
 
     def _needed_outside(self) -> list[Nets]:
         ports = [port.nets for port in self.ports if not port.is_input]
-        ports += [port.nets for instance in self._instances for port in instance.ports if port.is_input]
-        return ports + [
-            nets for port in self._of_kind(*_MEMORY_PORTS).values() for nets in memories.operands(port)
-        ]
+        return ports + [port.nets for instance in self._instances for port in instance.ports if port.is_input]
 
     def text(self, *, initial_values: bool) -> str:
-        """All that follows the module's name. Without `initial_values`, only ROMs have any."""
+        """All that follows the module's name. Without `initial_values`, no register has one."""
         names, spell = self._names, self._spell
         declarations: list[str] = []
 
-        def declare(keyword: str, nets: Nets, hint: str = "", tail: str = "") -> None:
-            name = names.fresh(keyword[0], self._hints.get(nets, hint))
+        def declare(keyword: str, nets: Nets, hint: str = "", tail: str = "", prefix: str = "") -> None:
+            name = names.fresh(prefix or keyword[0], self._hints.get(nets, hint))
             declarations.append(f"{keyword} {size(len(nets))}{name}{tail};")
             names.bind(nets, name)
 
@@ -114,17 +106,17 @@ class ModuleWriter:
                 names.bind(port.nets, port.name)
         for instance in self._instances:
             for port in instance.ports:
-                if not port.is_input:
+                if port.is_register:
+                    declare("wire", port.nets, "read", prefix="r")
+                elif not port.is_input:
                     declare("wire", port.nets, f"{instance.name}_{port.name}")
         for number, register in self._of_kind("FlipFlop").items():
             width = len(register.data)
             declare("reg", outputs(number, width), tail=f" = {width}'h{register.init:x}" * initial_values)
-        for number, port in self._of_kind("SyncReadPort", "AsyncReadPort").items():
-            declare("reg" if kind(port) == "SyncReadPort" else "wire", outputs(number, port.width), "read")
         for nets in self._schedule.wires:
             declare("wire", nets, tail=f" = {self._value(nets)}")
 
-        body = [*self._aliases(), *self._memories(initial_values)]
+        body = list(self._aliases())
         for (clock, edge), process in self._schedule.processes.items():
             body += [
                 f"always @({edge}edge {spell((clock,))}) begin",
@@ -133,14 +125,10 @@ class ModuleWriter:
             ]
         for instance in self._instances:
             connections = ",\n    ".join(f".{port.name}({spell(port.nets)})" for port in instance.ports)
-            body.append(f"{instance.module} {names.fresh('u', instance.name)} (\n    {connections}\n  );")
+            name = names.fresh(instance.prefix, instance.name)
+            body.append(f"{instance.module} {name} (\n    {connections}\n  );")
         body += [f"assign {port.name} = {spell(port.nets)};" for port in self.ports if not port.is_input]
-
-        ports = ",\n".join(
-            f"  {'input' if port.is_input else 'output'} wire {size(len(port.nets))}{port.name}"
-            for port in self.ports
-        )
-        return f" (\n{ports}\n);\n" + "".join(f"  {line}\n" for line in declarations + body) + "endmodule\n"
+        return module_text(self.ports, declarations + body)
 
     def _opening(self, block: Block) -> list[str]:
         if not block.temporaries:
@@ -162,15 +150,3 @@ class ModuleWriter:
                 if named and max(nets, default=0) > 1 and self._names.knows(nets):
                     alias = self._names.fresh("f", "_".join([name, *path]))
                     yield f"wire {size(len(nets))}{alias} = {concatenation(self._names.pieces(nets))};"
-
-    def _memories(self, initial_values: bool) -> Iterator[str]:
-        for number, memory in self._of_kind("Memory").items():
-            name = self._names.fresh("m", memory.name)
-            ports = {
-                index: port for index, port in self._of_kind(*_MEMORY_PORTS).items() if port.memory == number
-            }
-            yield memories.declaration(memory, name)
-            if initial_values or all(kind(port) != "SyncWritePort" for port in ports.values()):
-                yield from memories.contents(memory, name)
-            for index, port in ports.items():
-                yield from memories.access(port, name, outputs(index, memory.width), self._spell)

@@ -11,8 +11,10 @@ from amaranth.lib import wiring
 
 from ..parts.repeated import flat_ports, repeated_blocks
 from ..parts.reset import CLOCK_GATE
-from .module import Instance, ModuleWriter
+from .memories import MemoryModule
+from .module import ModuleWriter
 from .names import Names
+from .ports import Instance, module_text
 
 Ports = Mapping[str, tuple[Signal, str | None]]
 
@@ -37,7 +39,7 @@ def to_verilog(
 ) -> str:
     """A module `name` with `clk`, `rst`, and the component's ports under names such as `m_axi_rdata`.
 
-    Without `initial_values`, only ROMs have any, which lets a simulator show a missing reset. Each kind of
+    Without `initial_values` nothing has one, which lets a simulator show a missing reset. Each kind of
     `Repeated` block comes first, just as it is written by itself under the name `<name>_<kind>`, unless the
     text is to be `without` that kind.
     """
@@ -90,21 +92,31 @@ def _netlist(fragment: Fragment, name: str, ports: Ports) -> Any:
 def _modules(netlist: Any, name: str, repeated: Mapping[str, str], initial_values: bool) -> list[str]:
     """The text of each distinct module, every one after those that it holds."""
     written: dict[str, str] = {}
+    memories: dict[str, str] = {}
     names = Names()
     for module_name in repeated.values():
         names.reserve(module_name)
 
+    def name_memory(memory: MemoryModule) -> str:
+        text = module_text(memory.ports, memory.body(initial_values=initial_values))
+        if text not in memories:
+            memories[text] = names.fresh(name, memory.name)
+        return memories[text]
+
     def write(index: int) -> Instance:
         module = netlist.modules[index]
         inner = [write(child) for child in module.submodules if _holds_cells(netlist, child)]
-        writer = ModuleWriter(netlist, index, inner, repeated)
+        writer = ModuleWriter(netlist, index, inner, repeated, name_memory)
         text = writer.text(initial_values=initial_values)
         if text not in written:
             written[text] = names.fresh(name, re.sub(r"\d", "", module.name[-1])) if index else name
         return Instance(written[text], module.name[-1], writer.ports)
 
     write(0)
-    return [f"module {module}{text}" for text, module in written.items()]
+    return [
+        *(f"`ifndef EXTERNAL_{module}\nmodule {module}{text}`endif\n" for text, module in memories.items()),
+        *(f"module {module}{text}" for text, module in written.items()),
+    ]
 
 
 def _holds_cells(netlist: Any, index: int) -> bool:

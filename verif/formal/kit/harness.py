@@ -152,7 +152,7 @@ class Harness:
         yield instance("monitor", wires)
         for n, (path, address, word) in enumerate(self._rows):
             yield (
-                f'row_reader #(.MEMID("\\\\block.{path}"), .ABITS({len(address)}), .WIDTH({len(word)}), '
+                f'row_reader #(.MEMID("\\\\block.{path}.rows"), .ABITS({len(address)}), .WIDTH({len(word)}), '
                 f".CLK_ENABLE(0), .CLK_POLARITY(0), .TRANSPARENT(0)) "
                 f"reader{n} (.CLK(1'b0), .EN(1'b1), .ADDR(address{n}), .DATA(row{n}));"
             )

@@ -54,6 +54,10 @@ class InjectableBackend(RtlBackend):
     @cached_property
     def sites(self) -> Mapping[str, Site]:
         """Every register and RAM of the chip, by name and in the order of the names."""
+        return {site.name: site for site in self._variables}
+
+    @cached_property
+    def _variables(self) -> Mapping[Site, str]:
         return find_sites((self._directory / build.VERILOG).read_text())
 
     @property
@@ -109,14 +113,13 @@ class InjectableBackend(RtlBackend):
             self._library.mm_call_at(self._open_handle(), cycle, callback)
 
     def _add(self, site: Site | str, bits: tuple[int, ...], row: int, effect: int, cycle: int | None) -> None:
-        if isinstance(site, str):
-            if site not in self.sites:
-                raise ValueError(f"the chip has no register or RAM {site!r}")
-            site = self.sites[site]
+        name = site if isinstance(site, str) else site.name
+        if name not in self.sites:
+            raise ValueError(f"the chip has no register or RAM {name!r}")
+        site = self.sites[name]
         if not 0 <= row < site.depth or not all(0 <= bit < site.width for bit in bits):
             raise ValueError(f"{site.name} is {site.depth} x {site.width} bits: no row {row}, bits {bits}")
-        *instances, name = site.name.split(".")
-        scope = ".".join(["top.chip", *(f"u_{instance}" for instance in instances)])
+        scope, _, name = f"top.chip.{self._variables[site]}".rpartition(".")
         with self._lock:
             handle, now = self._open_handle(), self.clock_cycles
             if cycle is not None and cycle < now:

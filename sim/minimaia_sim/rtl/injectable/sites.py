@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 _MODULE = re.compile(r"^module (\w+) \(\n(.*?)^endmodule", re.MULTILINE | re.DOTALL)
-_STATE = re.compile(r"^  (?:\(\*.*\*\) )?reg (?:\[(\d+):0\] )?([rm]\w*)(?: \[0:(\d+)\])?;", re.MULTILINE)
+_REGISTER = re.compile(r"^  reg (?:\[(\d+):0\] )?(r\w*);", re.MULTILINE)
 _INSTANCE = re.compile(r"^  (\w+) u_(\w+) \($", re.MULTILINE)
-_ROM = re.compile(r"^  initial begin : (m\w*)_contents", re.MULTILINE)
+_MEMORY = re.compile(r"^  \w+_(ram|rom)_(\d+)x(\d+)\w* (m\w*) \(\n(.*?)^  \);", re.MULTILINE | re.DOTALL)
+_READ_REGISTER = re.compile(r"\.(read\d+)_data\((r\w*)\)")
 
 _BLOCKS = (
     (r"\w+\.junction\.", "junction"),
@@ -37,21 +38,27 @@ class Site(NamedTuple):
         return self.width * self.depth
 
 
-def find_sites(verilog: str) -> dict[str, Site]:
-    """Every register and RAM, sorted by name. In a simulator's Verilog only ROMs have contents."""
-    modules = {
-        name: (_STATE.findall(text), _ROM.findall(text), _INSTANCE.findall(text))
-        for name, text in _MODULE.findall(verilog)
-    }
+def find_sites(verilog: str) -> dict[Site, str]:
+    """Every register and RAM, sorted by name, with the path of its variable in the Verilog."""
+    modules = {name: (list(_state(text)), _INSTANCE.findall(text)) for name, text in _MODULE.findall(verilog)}
 
-    def within(module: str, path: str) -> Iterator[Site]:
-        state, roms, instances = modules[module]
+    def within(module: str, path: str, scope: str) -> Iterator[tuple[Site, str]]:
+        state, instances = modules[module]
         block = next(match.expand(name) for start, name in _BLOCKS if (match := re.match(start, path)))
-        for top_bit, name, last_row in state:
-            if name not in roms:
-                width, depth = int(top_bit or 0) + 1, int(last_row or 0) + 1
-                yield Site(path + name, block, "memory" if last_row else "flip-flop", width, depth)
+        for site, variable in state:
+            yield site._replace(name=path + site.name, block=block), scope + variable
         for inner, name in instances:
-            yield from within(inner, f"{path}{name}.")
+            yield from within(inner, f"{path}{name}.", f"{scope}u_{name}.")
 
-    return {site.name: site for site in sorted(within("minimaia", ""))}
+    return dict(sorted(within("minimaia", "", "")))
+
+
+def _state(module: str) -> Iterator[tuple[Site, str]]:
+    """The sites of one module. The register of a read port is named after the wire that it drives."""
+    for top_bit, name in _REGISTER.findall(module):
+        yield Site(name, "", "flip-flop", int(top_bit or 0) + 1, 1), name
+    for kind, depth, width, memory, connections in _MEMORY.findall(module):
+        if kind == "ram":
+            yield Site(memory, "", "memory", int(width), int(depth)), f"{memory}.rows"
+        for port, name in _READ_REGISTER.findall(connections):
+            yield Site(name, "", "flip-flop", int(width), 1), f"{memory}.r_{port}"

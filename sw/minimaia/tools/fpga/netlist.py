@@ -20,7 +20,7 @@ from .families import Family, Usage
 Place = tuple[str, ...]
 """The names of the instances that lead to a module."""
 
-_MEMORY = re.compile(r"(?:u_\w+\.)*m_\w+(?:\.\d+)+")
+_MEMORY = re.compile(r"(?:u_\w+\.)*m_\w+\.rows(?:\.\d+)+")
 _LINES = re.compile(r"([^:|]+):(\d+)\.\d+-(\d+)")
 _INSTANCE = re.compile(r"(?<!\w)u_(\w+)\.")
 
