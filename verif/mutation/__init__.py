@@ -2,10 +2,11 @@
 
 The draw takes every change that elaborates in `fpga`, `tile` or `mx` without ECC. It shares 130 among the
 blocks by how many each could have, with at least 4 a block. The logic that only a 3x1 mesh has is the block
-`mesh`, and that which ECC adds is `ecc`: both are drawn at the same rate, on top of those. Mutants are chosen
-by a hash of the seed, the file, the expression and the change, so an edit elsewhere leaves them alone.
+`mesh`, that which ECC adds is `ecc`, and that which Ethernet ports add is `network`: these are drawn at the
+same rate, on top of those. Mutants are chosen by a hash of the seed, the file, the expression and the change,
+so an edit elsewhere leaves them alone.
 
 A mutant meets its block's benches on `fpga`, and then the tests of `verif/chip/`. Those of the tensor and
 vector units then meet `tile`, and the former `mx`. Those of `ecc` meet `verif/protection/` on a 1x2 mesh.
-With no mutant, every test must pass.
+Those of `network` meet the NIC's benches, and then pods of `tile`. With no mutant, every test must pass.
 """

@@ -2,12 +2,14 @@
 
 import hashlib
 
-SEED, COUNT = 1, 130
+SEED, COUNT = 2, 130
 MESH = "mesh"
 """The block of the logic that only a chip of several tiles has."""
 ECC = "ecc"
 """The block of the logic that only `sram.ecc` brings."""
-ON_TOP = (MESH, ECC)
+NETWORK = "network"
+"""The block of the logic that only Ethernet ports bring."""
+ON_TOP = (MESH, ECC, NETWORK)
 _FEWEST = 4
 """Mutants in the smallest block."""
 

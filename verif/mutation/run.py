@@ -39,6 +39,7 @@ def population(hooks):
         (plain["mx"], None),
         (plain[suites.SMALL_MESH], draw.MESH),
         (CONFIGS[suites.PROTECTED], draw.ECC),
+        (plain[suites.PORTED], draw.NETWORK),
     ):
         found = [mutant for mutant in hooks.elaborate(Chip(config))[1] if mutant not in seen]
         seen.update(found)

@@ -19,11 +19,11 @@ from minimaia_hw.spec.config import PRESETS
 from minimaia_hw.verilog.writer import with_ports
 from verif.benches.kit import build, launch
 
-from .draw import ECC, MESH, ON_TOP
+from .draw import ECC, MESH, NETWORK, ON_TOP
 from .environment import BATCH, CHIP, SELECT, VERILOG
 from .on_chip import CONFIGS
 
-SMALL_MESH, PROTECTED = "3x1", "1x2"
+SMALL_MESH, PROTECTED, PORTED = "3x1", "1x2", "ported"
 _HERE = Path(__file__).parent
 
 
@@ -117,11 +117,12 @@ class Bench(_Suite):
 
 
 class WholeChip(_Suite):
-    """The tests of `verif/<folder>/test_<file>.py` that run the chip `name` in the native harness."""
+    """The tests that run the chip `name` in the native harness. `a/b` stands for `verif/a/test_b.py`."""
 
-    def __init__(self, hooks, drawn, name, *files, folder="chip"):
+    def __init__(self, hooks, drawn, name, files):
         super().__init__(hooks, drawn)
-        self._name, self._files = name, [_HERE.parent / folder / f"test_{file}.py" for file in files]
+        self._name = name
+        self._files = [_HERE.parent / f"{file.replace('/', '/test_')}.py" for file in files.split()]
 
     def __str__(self):
         return f"chip {self._name}"
@@ -156,17 +157,17 @@ class WholeChip(_Suite):
 
 def routes(hooks, drawn):
     """The suites for each block of `drawn`, cheapest first."""
-    benches, lone = (
-        {},
-        [mutant for block, mutants in drawn.items() if block not in ON_TOP for mutant in mutants],
-    )
-    chip = WholeChip(hooks, lone, "fpga", "watchdog", "random_programs", "faults", "reset")
+    benches = {}
+    lone = [mutant for block, mutants in drawn.items() if block not in ON_TOP for mutant in mutants]
+    files = "chip/watchdog chip/random_programs chip/activity chip/address chip/faults chip/reset"
+    chip = WholeChip(hooks, lone, "fpga", files)
 
     def bench(name, preset="fpga", **options):
-        suite = Bench(hooks, lone, name, preset, **options)
+        suite = Bench(hooks, [*lone, *drawn[NETWORK]], name, preset, **options)
         return benches.setdefault(str(suite), suite)
 
     conversions = [bench("dma_dequantise"), bench("dma_quantise")]
+    channels = [bench("dma", inward=inward) for inward in (True, False)]
     table = {
         "parts": [
             *(bench("parts_buffers", depth=depth) for depth in (1, 2, 64)),
@@ -183,7 +184,7 @@ def routes(hooks, drawn):
         "control": [*map(bench, ("control_counters", "control", "hub_registers")), chip],
         "noc": [bench("noc_router"), bench("noc_interface"), chip],
         "hub": [bench("hub_registers"), bench("hub_memory"), chip],
-        "dma": [bench("dma", inward=True), bench("dma", inward=False), *conversions, chip],
+        "dma": [*channels, bench("dma_expand"), *conversions, chip, bench("dma_expand", "tile")],
         "mx": [bench("tensor_decoder"), *conversions, chip],
         # On `fpga` the array has one row of cells, and the lanes hold one row of data.
         "tensor": [
@@ -195,7 +196,17 @@ def routes(hooks, drawn):
             bench("tensor", "mx"),
         ],
         "vector": [*map(bench, ("vector_fma", "vector_alu", "vector")), chip, bench("vector", "tile")],
-        MESH: [WholeChip(hooks, drawn[MESH], SMALL_MESH, "reset", "mesh")],
-        ECC: [WholeChip(hooks, drawn[ECC], PROTECTED, "ecc", "parity", folder="protection")],
+        MESH: [WholeChip(hooks, drawn[MESH], SMALL_MESH, "chip/reset chip/mesh")],
+        ECC: [WholeChip(hooks, drawn[ECC], PROTECTED, "protection/ecc protection/parity")],
+        NETWORK: [
+            bench("network_mac"),
+            bench("network_cipher", shortest_tag=16),
+            bench("network_link", ports=4, chips=64),
+            bench("transport_peer"),
+            bench("transport", "tile"),
+            bench("transport_nic"),
+            *(bench("transport_load", "tile", chips=chips) for chips in (2, 8)),
+            WholeChip(hooks, drawn[NETWORK], PORTED, "chip/ports pod/rules pod/pod"),
+        ],
     }
     return {block: table.get(block, [chip]) for block in drawn}
