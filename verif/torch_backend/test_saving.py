@@ -151,6 +151,12 @@ def test_what_needs_the_host_is_refused_by_name(dev, path, work, message):
     assert not path.exists()
 
 
+def test_inputs_and_outputs_may_be_empty(dev, path):
+    program = saved(dev, path, lambda a, b: (torch.cat([a, b]), a * 2), (torch.ones(0, 2), torch.ones(1, 2)))
+    found = program(a=np.ones((0, 2)), b=[[3, 4]])
+    assert found["output.0"].tolist() == [[3, 4]] and found["output.1"].shape == (0, 2)
+
+
 def test_an_input_that_could_hide_data_is_refused(dev, path):
     with pytest.raises(mm.ShapeError, match="'y' must be a PyTorch tensor"):
         saved(dev, path, lambda x, y: x + torch.from_numpy(y), (torch.ones(4), np.ones(4)))

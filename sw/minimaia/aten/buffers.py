@@ -40,7 +40,7 @@ class Buffer(values.Buffer):
 
     def on_host(self) -> torch.Tensor:
         self._check()
-        if self.host is None and self.device is None:
+        if self.host is None and (self.device is None or not self.count):
             self.host = torch.zeros(self.count, dtype=self.dtype, device="cpu")
         elif self.host is None and self.device is not None:
             self.host = torch.from_numpy(self.device.numpy()).to(self.dtype)
