@@ -1,5 +1,7 @@
 """A saved model, run on other inputs than its examples, must give the bits of the model run as usual."""
 
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -143,6 +145,7 @@ def test_each_run_starts_from_the_saved_state(dev, path):
         (lambda x, ids: x + 1 if ids.any() else x, "needs the host.*one graph"),
         (lambda x, ids: nn.functional.dropout(x), "random numbers"),
         (lambda x, ids: x * torch.randint(9, (4,)), "aten.randint needs the host.*random numbers"),
+        (lambda x, ids: x * random.uniform(1, 2), "random module needs the host"),
     ],
 )
 def test_what_needs_the_host_is_refused_by_name(dev, path, work, message):

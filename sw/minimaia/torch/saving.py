@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakSet
 
 import torch
+from torch._dynamo.source import RandomValueSource
 from torch._ops import HigherOrderOperator
 
 from minimaia_hw.spec.config import Config
@@ -77,6 +78,9 @@ class _Graph:
         for node in module.graph.nodes:
             if isinstance(node.target, HigherOrderOperator):
                 self._runtime.refuse_in_capture(f"the operator {node.target.name()}")
+            # Dynamo draws it before the graph, and passes it in.
+            if isinstance(getattr(node, "_dynamo_source", None), RandomValueSource):
+                self._runtime.refuse_in_capture("a draw from Python's random module")
         with unwatched(), session.deferred(), tracking(plain_inputs([*args, *examples])):
             session.varying = WeakSet()
             try:
