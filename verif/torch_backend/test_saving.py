@@ -141,6 +141,7 @@ def test_each_run_starts_from_the_saved_state(dev, path):
         (lambda x, ids: x * ids[0].item(), "needs the host.*depend on the inputs"),
         (lambda x, ids: x[ids > 0], "aten.index needs the host"),
         (lambda x, ids: x.take(ids), "aten.take needs the host"),
+        (lambda x, ids: nn.functional.cross_entropy(x.expand(4, 4), ids), "aten.cross_entropy_loss needs"),
         (lambda x, ids: x * ids.to(torch.uint8), "does not cast"),
         (lambda x, ids: x + 1 if ids.any() else x, "needs the host.*one graph"),
         (lambda x, ids: nn.functional.dropout(x), "random numbers"),

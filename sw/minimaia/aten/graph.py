@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ from .dispatch import dispatch, lower_whole
 from .host import read
 from .layers import current_layer, inside, layer_of
 from .lowerings import WHOLE
-from .schemas import mapped, moves_no_data, tensors_in
+from .schemas import mapped, moves_no_data, name_of, tensors_in
 from .session import LOCK, current
 from .storages import CPU, DEVICE, cell_of, overlapping, tracking
 
@@ -157,7 +157,9 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
             return dispatch(func, args, kwargs, self)
         if func.has_kernel_for_dispatch_key(_COMPOSITE) and _is_composite(func):
             if not func._schema.is_mutable:
-                args = (*args[:1], *map(_in_its_own_memory, args[1:]))
+                # Saving a program refuses to read its inputs, and names the operator that would.
+                with current().operator(name_of(func)) if current().varying else nullcontext():
+                    args = (*args[:1], *map(_in_its_own_memory, args[1:]))
             with self:
                 return func._op_dk(_COMPOSITE, *args, **kwargs)
         if func.name().startswith("aten::_foreach_"):  # As on the eager device: one tensor at a time.
