@@ -161,6 +161,11 @@ def test_inputs_and_outputs_may_be_empty(dev, path):
     assert found["output.0"].tolist() == [[3, 4]] and found["output.1"].shape == (0, 2)
 
 
+def test_a_result_beyond_32_bits_is_refused(dev, path):
+    with pytest.raises(mm.ShapeError, match="a result of the model holds an integer beyond"):
+        saved(dev, path, lambda x: (x * 2, torch.arange(3) << 40), torch.ones(4))
+
+
 def test_an_input_that_could_hide_data_is_refused(dev, path):
     with pytest.raises(mm.ShapeError, match="'y' must be a PyTorch tensor"):
         saved(dev, path, lambda x, y: x + torch.from_numpy(y), (torch.ones(4), np.ones(4)))

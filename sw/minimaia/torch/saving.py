@@ -92,6 +92,8 @@ class _Graph:
                     session.varying.add(value.buffer)
                 results = interpret(module, args)
                 values = [(x, value_of(x)) for x in tensors_in([examples, results]) if _is_storable(x)]
+                if not all(fits(value) for _, value in values):
+                    raise ShapeError("a result of the model holds an integer beyond the device's 32 bits")
                 session.flush()
                 self._results = {id(x): (x, value.on_device(self._runtime)) for x, value in values}
             finally:
