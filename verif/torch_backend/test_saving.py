@@ -166,6 +166,12 @@ def test_a_result_beyond_32_bits_is_refused(dev, path):
         saved(dev, path, lambda x: (x * 2, torch.arange(3) << 40), torch.ones(4))
 
 
+@pytest.mark.parametrize("examples", [(), (torch.ones(4),) * 2, {"x": torch.ones(4)}])
+def test_examples_that_the_model_does_not_take_are_refused(dev, path, examples):
+    with pytest.raises(mm.ShapeError, match="cannot be called with these example inputs"):
+        saved(dev, path, nn.Linear(4, 4), examples)
+
+
 def test_an_input_that_could_hide_data_is_refused(dev, path):
     with pytest.raises(mm.ShapeError, match="'y' must be a PyTorch tensor"):
         saved(dev, path, lambda x, y: x + torch.from_numpy(y), (torch.ones(4), np.ones(4)))

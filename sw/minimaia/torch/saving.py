@@ -49,7 +49,7 @@ def save_program(model: Callable[..., Any], example_inputs: Any, path: str | os.
             inputs = graph.inputs
             outputs = {name: graph.placed(name, x) for name, x in _leaves("", results, strict=False)}
             if not outputs:
-                raise ShapeError("the model returns no tensor")
+                raise ShapeError("the model returns no tensor, alone or in a tuple, list or dict")
             for tensor in (*inputs.values(), *outputs.values()):
                 capture.recording.use(tensor.storage)
         if not isinstance(results, Mapping) and not hasattr(results, "_fields"):
@@ -124,6 +124,8 @@ def _call_whole(model: Callable[..., Any], backend: Callable[..., Any], args: An
             plain = getattr(model, "_orig_mod", model)
             return torch.compile(plain, backend=backend, fullgraph=True, dynamic=False)(*args, **kwargs)
     except (torch._dynamo.exc.Unsupported, torch._dynamo.exc.UserError) as error:
+        if str(error).startswith("failed to bind arguments"):
+            raise ShapeError(f"the model cannot be called with these example inputs: {error}") from None
         raise Error(
             f"the model needs the host in mid-run, as Dynamo cannot make one graph of it: {error}"
         ) from None
