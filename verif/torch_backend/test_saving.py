@@ -1,5 +1,7 @@
 """A saved model, run on other inputs than its examples, must give the bits of the model run as usual."""
 
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -139,16 +141,35 @@ def test_each_run_starts_from_the_saved_state(dev, path):
         (lambda x, ids: x * ids[0].item(), "needs the host.*depend on the inputs"),
         (lambda x, ids: x[ids > 0], "aten.index needs the host"),
         (lambda x, ids: x.take(ids), "aten.take needs the host"),
+        (lambda x, ids: nn.functional.cross_entropy(x.expand(4, 4), ids), "aten.cross_entropy_loss needs"),
         (lambda x, ids: x * ids.to(torch.uint8), "does not cast"),
         (lambda x, ids: x + 1 if ids.any() else x, "needs the host.*one graph"),
         (lambda x, ids: nn.functional.dropout(x), "random numbers"),
         (lambda x, ids: x * torch.randint(9, (4,)), "aten.randint needs the host.*random numbers"),
+        (lambda x, ids: x * random.uniform(1, 2), "random module needs the host"),
     ],
 )
 def test_what_needs_the_host_is_refused_by_name(dev, path, work, message):
     with pytest.raises(mm.Error, match=message):
         saved(dev, path, work, (torch.ones(4), torch.arange(4)))
     assert not path.exists()
+
+
+def test_inputs_and_outputs_may_be_empty(dev, path):
+    program = saved(dev, path, lambda a, b: (torch.cat([a, b]), a * 2), (torch.ones(0, 2), torch.ones(1, 2)))
+    found = program(a=np.ones((0, 2)), b=[[3, 4]])
+    assert found["output.0"].tolist() == [[3, 4]] and found["output.1"].shape == (0, 2)
+
+
+def test_a_result_beyond_32_bits_is_refused(dev, path):
+    with pytest.raises(mm.ShapeError, match="a result of the model holds an integer beyond"):
+        saved(dev, path, lambda x: (x * 2, torch.arange(3) << 40), torch.ones(4))
+
+
+@pytest.mark.parametrize("examples", [(), (torch.ones(4),) * 2, {"x": torch.ones(4)}])
+def test_examples_that_the_model_does_not_take_are_refused(dev, path, examples):
+    with pytest.raises(mm.ShapeError, match="cannot be called with these example inputs"):
+        saved(dev, path, nn.Linear(4, 4), examples)
 
 
 def test_an_input_that_could_hide_data_is_refused(dev, path):

@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakSet
 
 import torch
+from torch._dynamo.source import RandomValueSource
 from torch._ops import HigherOrderOperator
 
 from minimaia_hw.spec.config import Config
@@ -48,7 +49,7 @@ def save_program(model: Callable[..., Any], example_inputs: Any, path: str | os.
             inputs = graph.inputs
             outputs = {name: graph.placed(name, x) for name, x in _leaves("", results, strict=False)}
             if not outputs:
-                raise ShapeError("the model returns no tensor")
+                raise ShapeError("the model returns no tensor, alone or in a tuple, list or dict")
             for tensor in (*inputs.values(), *outputs.values()):
                 capture.recording.use(tensor.storage)
         if not isinstance(results, Mapping) and not hasattr(results, "_fields"):
@@ -77,6 +78,9 @@ class _Graph:
         for node in module.graph.nodes:
             if isinstance(node.target, HigherOrderOperator):
                 self._runtime.refuse_in_capture(f"the operator {node.target.name()}")
+            # Dynamo draws it before the graph, and passes it in.
+            if isinstance(getattr(node, "_dynamo_source", None), RandomValueSource):
+                self._runtime.refuse_in_capture("a draw from Python's random module")
         with unwatched(), session.deferred(), tracking(plain_inputs([*args, *examples])):
             session.varying = WeakSet()
             try:
@@ -88,6 +92,8 @@ class _Graph:
                     session.varying.add(value.buffer)
                 results = interpret(module, args)
                 values = [(x, value_of(x)) for x in tensors_in([examples, results]) if _is_storable(x)]
+                if not all(fits(value) for _, value in values):
+                    raise ShapeError("a result of the model holds an integer beyond the device's 32 bits")
                 session.flush()
                 self._results = {id(x): (x, value.on_device(self._runtime)) for x, value in values}
             finally:
@@ -118,6 +124,8 @@ def _call_whole(model: Callable[..., Any], backend: Callable[..., Any], args: An
             plain = getattr(model, "_orig_mod", model)
             return torch.compile(plain, backend=backend, fullgraph=True, dynamic=False)(*args, **kwargs)
     except (torch._dynamo.exc.Unsupported, torch._dynamo.exc.UserError) as error:
+        if str(error).startswith("failed to bind arguments"):
+            raise ShapeError(f"the model cannot be called with these example inputs: {error}") from None
         raise Error(
             f"the model needs the host in mid-run, as Dynamo cannot make one graph of it: {error}"
         ) from None
