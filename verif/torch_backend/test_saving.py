@@ -161,6 +161,23 @@ def test_inputs_and_outputs_may_be_empty(dev, path):
     assert found["output.0"].tolist() == [[3, 4]] and found["output.1"].shape == (0, 2)
 
 
+def test_a_fraction_fills_booleans_with_true(dev, path):
+    program = saved(dev, path, lambda x: (x > 2).masked_fill(x == 0, 0.5), torch.arange(4))
+    assert program(x=[1, 0, 3, 2])["output"].tolist() == [0, 1, 1, 0]
+
+
+def test_a_scalar_that_pytorch_would_wrap_is_refused(dev, path):
+    codes = torch.arange(4, dtype=torch.uint8)
+    assert saved(dev, path, lambda x: x > 254, codes)(x=[255, 0, 1, 254])["output"].tolist() == [1, 0, 0, 0]
+    with pytest.raises(mm.Error, match=r"a scalar may not fit torch\.uint8"):
+        saved(dev, path, lambda x: x > -1, codes)
+
+
+def test_results_of_one_name_are_refused(dev, path):
+    with pytest.raises(mm.ShapeError, match=r"would have the name 'a\.b'"):
+        saved(dev, path, lambda x: {"a.b": x + 1, "a": {"b": x + 2}}, torch.ones(4))
+
+
 def test_a_result_beyond_32_bits_is_refused(dev, path):
     with pytest.raises(mm.ShapeError, match="a result of the model holds an integer beyond"):
         saved(dev, path, lambda x: (x * 2, torch.arange(3) << 40), torch.ones(4))

@@ -87,7 +87,25 @@ def _on_integers(function: Callable[..., Any], out: Value, *operands: Any, **opt
 
 
 def _pointwise(function: Function, out: Value, *operands: Operand, **_: Any) -> Value:
+    narrow = {x.dtype for x in operands if isinstance(x, Value)} - {*_WIDE, torch.bool}
+    for dtype in narrow:  # PyTorch would wrap a scalar into this type.
+        if any(_may_exceed(x, dtype) for x in operands):
+            current().refuse(f"a scalar may not fit {dtype}")
     return integers(out, function, *operands)
+
+
+def _may_exceed(x: Operand, dtype: torch.dtype) -> bool:
+    if isinstance(x, Value):
+        return not x.rank and x.dtype not in (dtype, torch.bool)
+    return isinstance(x, int) and not torch.iinfo(dtype).min <= x <= torch.iinfo(dtype).max
+
+
+def _filled(function: Function, out: Value, *operands: Operand) -> Value:
+    """The last operand is the value. As a boolean it is true unless it is zero."""
+    *others, value = operands
+    return integers(
+        out, function, *others, bool(value) if out.dtype is torch.bool and isinstance(value, float) else value
+    )
 
 
 def _add(sign: int, out: Value, a: Operand, b: Operand, alpha: int = 1) -> Value:
@@ -163,12 +181,10 @@ _FUNCTIONS: dict[str, Function] = {
     "bitwise_or.Tensor bitwise_or.Scalar": operator.or_,
     "bitwise_xor.Tensor bitwise_xor.Scalar": operator.xor,
     "clone": same,
-    "fill.Scalar fill.Tensor": lambda _, value: v.to_int(value),
     "logical_and": lambda a, b: (a != 0) & (b != 0),
     "logical_not": lambda x: x == 0,
     "logical_or": lambda a, b: (a != 0) | (b != 0),
     "logical_xor": lambda a, b: (a != 0) ^ (b != 0),
-    "masked_fill.Scalar masked_fill.Tensor": lambda x, mask, value: v.where(mask, v.to_int(value), x),
     "maximum clamp_min": v.maximum,
     "minimum clamp_max": v.minimum,
     "mul.Tensor mul.Scalar": operator.mul,
@@ -181,6 +197,10 @@ _ON_INTEGERS: dict[str, Callable[..., Any]] = {
     "add.Tensor add.Scalar": partial(_add, 1),
     "sub.Tensor sub.Scalar": partial(_add, -1),
     "rsub.Tensor rsub.Scalar": lambda out, a, b, alpha=1: _add(-1, out, b, a, alpha),
+    "fill.Scalar fill.Tensor": partial(_filled, lambda _, value: v.to_int(value)),
+    "masked_fill.Scalar masked_fill.Tensor": partial(
+        _filled, lambda x, mask, value: v.where(mask, v.to_int(value), x)
+    ),
     "argmax": _argmax,
     "bitwise_not": _invert,
     "cat": _cat,

@@ -39,7 +39,7 @@ def save_program(model: Callable[..., Any], example_inputs: Any, path: str | os.
     of the enclosing `use` block, but is made on the golden model.
     """
     args, kwargs = _arguments(example_inputs)
-    examples = dict(_inputs(model, args, kwargs))
+    examples = _by_name(_inputs(model, args, kwargs))
     with LOCK, _on_the_model() as dev:
         with dev.capture() as capture:
             graph = _Graph(dev, examples)
@@ -47,7 +47,8 @@ def save_program(model: Callable[..., Any], example_inputs: Any, path: str | os.
             capture.recording.allows_reads = True
             results = _call_whole(model, graph.compile, args, kwargs)
             inputs = graph.inputs
-            outputs = {name: graph.placed(name, x) for name, x in _leaves("", results, strict=False)}
+            named = _by_name(_leaves("", results, strict=False))
+            outputs = {name: graph.placed(name, x) for name, x in named.items()}
             if not outputs:
                 raise ShapeError("the model returns no tensor, alone or in a tuple, list or dict")
             for tensor in (*inputs.values(), *outputs.values()):
@@ -172,6 +173,15 @@ def _leaves(name: str, item: Any, *, strict: bool) -> Iterator[tuple[str, torch.
         raise ShapeError(
             f"the input {name!r} must be a PyTorch tensor or a number, not {type(item).__name__}"
         )
+
+
+def _by_name(leaves: Iterator[tuple[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
+    tensors: dict[str, torch.Tensor] = {}
+    for name, tensor in leaves:
+        if name in tensors:
+            raise ShapeError(f"two of the model's inputs or results would have the name {name!r}")
+        tensors[name] = tensor
+    return tensors
 
 
 def _is_storable(tensor: torch.Tensor) -> bool:
