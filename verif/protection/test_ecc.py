@@ -61,7 +61,9 @@ class Chip(Rig):
         """Run a command that must stop the device, to its end."""
         self.push(engine, body)
         assert self.run() & Status.FAULT
+        limit = self.backend.clock_cycles + 100_000
         while not self.backend.read_register(Hub.STATUS.offset) & Status.IDLE:
+            assert self.backend.clock_cycles < limit, "the failed command never ends"
             self.idle(100)
         assert self.read(Tile.FAILED) == 1
 
