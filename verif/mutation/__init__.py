@@ -6,7 +6,6 @@ blocks by how many each could have, with at least 4 a block. The logic that only
 same rate, on top of those. Mutants are chosen by a hash of the seed, the file, the expression and the change,
 so an edit elsewhere leaves them alone.
 
-A mutant meets its block's benches on `fpga`, and then the tests of `verif/chip/`. Those of the tensor and
-vector units then meet `tile`, and the former `mx`. Those of `ecc` meet `verif/protection/` on a 1x2 mesh.
-Those of `network` meet the NIC's benches, and then pods of `tile`. With no mutant, every test must pass.
+A mutant meets its block's benches on `fpga`, then the tests of `verif/chip/`, and then those that need larger
+hardware. `suites.routes` lists them. With no mutant, every test must pass.
 """

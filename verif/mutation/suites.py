@@ -161,6 +161,8 @@ def routes(hooks, drawn):
     lone = [mutant for block, mutants in drawn.items() if block not in ON_TOP for mutant in mutants]
     files = "chip/watchdog chip/random_programs chip/activity chip/address chip/faults chip/reset"
     chip = WholeChip(hooks, lone, "fpga", files)
+    profiled = WholeChip(hooks, lone, "tile", "profiler/profile profiler/trace")
+    protected = WholeChip(hooks, [*lone, *drawn[ECC]], PROTECTED, "protection/ecc protection/parity")
 
     def bench(name, preset="fpga", **options):
         suite = Bench(hooks, [*lone, *drawn[NETWORK]], name, preset, **options)
@@ -168,6 +170,7 @@ def routes(hooks, drawn):
 
     conversions = [bench("dma_dequantise"), bench("dma_quantise")]
     channels = [bench("dma", inward=inward) for inward in (True, False)]
+    on_tile = [bench(name, "tile") for name in ("dma_quantise", "dma_dequantise", "dma_expand")]
     table = {
         "parts": [
             *(bench("parts_buffers", depth=depth) for depth in (1, 2, 64)),
@@ -181,11 +184,13 @@ def routes(hooks, drawn):
             chip,
         ],
         "sync": [bench("sync"), chip],
-        "control": [*map(bench, ("control_counters", "control", "hub_registers")), chip],
+        "control": [*map(bench, ("control_counters", "control", "hub_registers")), chip, profiled],
+        "top": [chip, profiled],
+        "guard": [chip, protected],
         "noc": [bench("noc_router"), bench("noc_interface"), chip],
-        "hub": [bench("hub_registers"), bench("hub_memory"), chip],
-        "dma": [*channels, bench("dma_expand"), *conversions, chip, bench("dma_expand", "tile")],
-        "mx": [bench("tensor_decoder"), *conversions, chip],
+        "hub": [bench("hub_registers"), bench("hub_memory"), chip, protected],
+        "dma": [*channels, bench("dma_expand"), *conversions, chip, *on_tile],
+        "mx": [bench("tensor_decoder"), *conversions, chip, *on_tile],
         # On `fpga` the array has one row of cells, and the lanes hold one row of data.
         "tensor": [
             *map(bench, ("tensor_accumulate", "tensor_multiply", "tensor_dot", "tensor_decoder")),
@@ -197,7 +202,7 @@ def routes(hooks, drawn):
         ],
         "vector": [*map(bench, ("vector_fma", "vector_alu", "vector")), chip, bench("vector", "tile")],
         MESH: [WholeChip(hooks, drawn[MESH], SMALL_MESH, "chip/reset chip/mesh")],
-        ECC: [WholeChip(hooks, drawn[ECC], PROTECTED, "protection/ecc protection/parity")],
+        ECC: [protected],
         NETWORK: [
             bench("network_mac"),
             bench("network_cipher", shortest_tag=16),
