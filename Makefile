@@ -12,11 +12,13 @@ export CONFIG BLOCK WAVES SEED
 
 BLOCKS := $(sort $(patsubst verif/benches/test_%.py,%,$(wildcard verif/benches/test_*.py)))
 
-.PHONY: help demo test test-full lint sim formal fpga soc bench performance campaigns verilog reference setup clean
+LONG_TESTS := test-chip test-system test-faults test-pods test-torch test-targets test-proofs test-mutants test-fpga
+
+.PHONY: $(LONG_TESTS) help demo test test-full lint sim formal fpga soc bench performance campaigns verilog reference setup clean
 .NOTPARALLEL:
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
 
 demo: .venv/.core ## Run a transformer feed-forward block on the RTL, and check it
 	@$(BIN)/minimaia demo --config "$$CONFIG"
@@ -24,8 +26,19 @@ demo: .venv/.core ## Run a transformer feed-forward block on the RTL, and check 
 test: lint ## Lint, types, import rules, benches and system tests
 	$(BIN)/pytest -n 2 -m "not full"
 
-test-full: lint .venv/.soc ## The same, and the long tests
-	$(BIN)/pytest -n 2
+test-full: test $(LONG_TESTS) ## The same, and then each of these long tests
+
+test-chip: FOLDERS := benches chip rtl ## The export, and the chip at other sizes
+test-system: FOLDERS := system vector profiler c_runtime mapped ## Ops on meshes, and the runtimes
+test-faults: FOLDERS := protection injection experiments ## ECC, campaigns and sweeps
+test-pods: FOLDERS := pod ## Up to 64 chips, and MPI
+test-torch: FOLDERS := torch_backend triton_backend soc ## Real models, OpInfo, Triton and the SoC
+test-targets: FOLDERS := benchmarks ## The benchmarks' targets
+test-proofs: FOLDERS := formal ## The long proofs
+test-mutants: FOLDERS := mutation ## The mutation run
+test-fpga: FOLDERS := fpga ## Area, the netlist and routing
+$(LONG_TESTS): .venv/.test .venv/.soc
+	$(BIN)/pytest -n 2 -m full $(addprefix verif/,$(FOLDERS))
 
 lint: .venv/.test ## Only lint, types and import rules
 	$(BIN)/ruff check .

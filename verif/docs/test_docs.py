@@ -54,3 +54,12 @@ def test_links_lead_to_files_and_headings(page):
         target = page.parent / name if name else page
         assert target.exists(), name
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def test_every_long_test_has_a_target_in_the_manual():
+    targets = dict(re.findall(r"^(test-\w+): FOLDERS := (.*) ##", (ROOT / "Makefile").read_text(), re.M))
+    tests = (
+        path for path in (ROOT / "verif").glob("*/**/*.py") if re.search(r"mark\.full", path.read_text())
+    )
+    assert {path.relative_to(ROOT).parts[1] for path in tests} <= set(" ".join(targets.values()).split())
+    assert all(f"`{name}`" in (ROOT / "docs" / "verification.md").read_text() for name in targets)
