@@ -297,6 +297,17 @@ async def an_overloaded_port_drops_frames_but_starves_neither_the_chip_nor_its_i
 
 
 @cocotb.test()
+async def a_packet_takes_its_ports_room_from_its_first_word(dut):
+    bench, world, cables = await begin(dut)
+    for port in range(len(cables)):
+        world.send(port, MOST_PAYLOAD)
+        await bench.until(lambda: world.link.send.valid.bits() and world.link.send.ready.bits(), "a word")
+        await bench.cycles(1)
+        assert world.link.room.bits() == (1 << len(cables)) - 1 - (1 << port)
+        await world.settle()
+
+
+@cocotb.test()
 async def at_full_load_ports_send_back_to_back_or_the_cipher_takes_384_cycles_a_frame(dut):
     bench, world, cables = await begin(dut)
     ports, rounds = len(cables), 5

@@ -137,6 +137,12 @@ async def begin(dut, *, keyed=True):
 
 
 @cocotb.test()
+async def every_register_is_zero_after_rst(dut):
+    host = Host(await start(dut), 0)
+    assert not any([await host.access(at) for at in range(0, 0x100, 4)])
+
+
+@cocotb.test()
 async def settings_read_back_and_the_key_does_not(dut):
     """Rule 2. A soft reset clears the settings."""
     bench, host, _ = await begin(dut)

@@ -146,6 +146,11 @@ async def a_write_lands_only_within_the_window(dut):
     assert (bytes(chip.l2[first:][:4]), bytes(chip.l2[end - 4 : end])) == (b"head", b"tail")
     assert len(chip.signals) == 3
 
+    chip.set(window_end=1 << 21)
+    chip.take(write(3, b"last", address=L2_BYTES - 4))
+    await world.settle()
+    assert bytes(chip.l2[-4:]) == b"last"
+
 
 @cocotb.test()
 async def the_receiver_never_waits_for_the_sender(dut):
@@ -244,6 +249,16 @@ async def losses_halve_the_window_once_a_round_trip_and_acks_widen_it(dut):
     assert numbers == [28, 29, 30, *range(32, 45)]
     numbers, urgent = await burst(ack(chip.sent[-1], 45))
     assert (numbers, urgent) == (list(range(45, 62)), [52, 60, 61])
+
+
+@cocotb.test()
+@cocotb.parametrize(peer=range(1, 5))
+async def each_port_starts_with_a_whole_window(dut, peer):
+    bench, _, chip = await alone(dut, timeout=1 << 20)
+    chip.commands.append(Send(peer, 0, 0, 40 * MOST_PAYLOAD))
+    await bench.cycles(1000)
+    await bench.until(lambda: bench.cycle > chip.sent[-1].cycle + 700, "a pause", 20_000)
+    assert len(chip.sent) == 32
 
 
 @cocotb.test()

@@ -156,9 +156,9 @@ def test_faults_are_the_same_and_a_reset_recovers(mesh, rigs):
         ((1, IN, dma(0, 0, 8, node=5)), Fault.BAD_COMMAND, None),
         ((2, TENSOR, Sync(), give(7, 2, nodes=1 << hub | 3)), Fault.OVERFLOW, 7),
     ]
-    if mesh.tiles < 16:  # The largest mesh has a node for every bit.
-        cases.append(((1, OUT, dma(0, 0, 8, node=2 << hub)), Fault.BAD_COMMAND, None))
-        cases.append(((1, TENSOR, Sync(), give(3, nodes=2 << hub)), Fault.BAD_COMMAND, None))
+    for absent in (1 << node for node in range(mesh.nodes, 17)):
+        cases += [((1, engine, dma(0, 0, 8, node=absent)), Fault.BAD_COMMAND, None) for engine in (IN, OUT)]
+        cases.append(((1, TENSOR, Sync(), give(3, nodes=absent)), Fault.BAD_COMMAND, None))
     for command, cause, detail in cases:
         for rig in rigs:
             rig.backend.write_register(registers.semaphore_address(1, 7), 0xFFFE)

@@ -1,6 +1,7 @@
 """Trying each drawn mutant on the tests, and the report."""
 
 import argparse
+import multiprocessing
 import sys
 import tomllib
 import warnings
@@ -20,6 +21,8 @@ TARGET = 0.95
 """The share of the mutants that change behaviour which the tests must catch."""
 HARMLESS = Path(__file__).with_name("harmless.toml")
 CAUGHT, EXCUSED, SURVIVED = "caught", "harmless", "survived"
+_ROUTES = {}
+"""The suites of each block. Workers inherit them, as they cannot be pickled."""
 
 
 def reasons():
@@ -60,6 +63,10 @@ def caught_by(route, mutants):
                 print(f"  {describe(mutant)}\n      fails {failure[:120]}", flush=True)
                 alive.remove(mutant)
                 yield mutant
+
+
+def _caught_in(blocks):
+    return {mutant for block, mutants in blocks.items() for mutant in caught_by(_ROUTES[block], mutants)}
 
 
 def describe(mutant):
@@ -115,12 +122,19 @@ def main(hooks):
         print("\n".join(f"{block:<8}{describe(mutant)}" for block in verdicts for mutant in verdicts[block]))
         return
 
-    routes = suites.routes(hooks, drawn)
+    _ROUTES.update(suites.routes(hooks, drawn))
+    tried = {
+        block: [each for each in mutants if mutants[each] == SURVIVED or each.id in args.only]
+        for block, mutants in verdicts.items()
+    }
+    # The NIC's mutants take as long as all the others, and share no suite with them.
+    halves = [{draw.NETWORK: tried.pop(draw.NETWORK, [])}, tried]
     try:
-        for block, mutants in verdicts.items():
-            tried = [each for each in mutants if mutants[each] == SURVIVED or each.id in args.only]
-            mutants.update(dict.fromkeys(caught_by(routes[block], tried), CAUGHT))
+        with multiprocessing.get_context("fork").Pool(len(halves)) as pool:
+            caught = set().union(*pool.imap_unordered(_caught_in, halves))
     except suites.BrokenRunError as error:
         sys.exit(f"No score: {error}")
+    for mutants in verdicts.values():
+        mutants.update(dict.fromkeys(caught & mutants.keys(), CAUGHT))
     if not report(verdicts):
         sys.exit(1)

@@ -210,7 +210,7 @@ def routes(hooks, drawn):
             bench("transport_peer"),
             bench("transport", "tile"),
             bench("transport_nic"),
-            *(bench("transport_load", "tile", chips=chips) for chips in (2, 8)),
+            bench("transport_load", "tile", chips=2),
             WholeChip(hooks, drawn[NETWORK], PORTED, "chip/ports pod/rules pod/pod"),
         ],
     }

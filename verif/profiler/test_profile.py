@@ -49,6 +49,23 @@ def test_profiling_changes_no_count_and_every_cycle_has_one_cause(config):
             assert sums == [profile.cycles] * 4
 
 
+def test_each_cycle_has_the_right_cause():
+    """DMA works for a cycle a word, and a store then waits for memory. Every queue waits for its command."""
+    words, latency = 1024, 140
+    with mm.Device(with_memory(latency=latency)) as dev:
+        program, shape = mm.Program(dev), (words, dev.config.word_bytes // 4)
+        tile = program.tile(0)
+        tile.fill(tile.buffer(shape), 1)
+        tile.store(dev.empty(shape), tile.buffer(shape))
+        tile.sync("tensor")
+        with dev.profile() as profile:
+            dev.run(program)
+    fill, store, sync, _ = profile.engines
+    assert words <= fill.busy <= words + 10 and words <= store.busy <= words + 10
+    assert store.memory > words + latency  # Memory takes half a word a cycle.
+    assert sync.busy < 10 and latency < sync.memory < latency + 30
+
+
 def test_nothing_is_recorded_outside_a_profile(dev, trace_of):
     x = ones(dev, 8)
     mm.ops.relu(x)

@@ -1,14 +1,15 @@
 """Errors as a user meets them: in every RAM and buffer that has parity, and in what the driver then says."""
 
 import re
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import minimaia as mm
-from minimaia_hw.spec.registers import SCRUB_PERIOD, Hub
+from minimaia_hw.spec.commands import Engine, Sync, encode
+from minimaia_hw.spec.registers import SCRUB_PERIOD, Hub, Queue, Status, queue_address
 from minimaia_sim.rtl import InjectableBackend
 from verif.protection.conftest import CONFIGS
 from verif.system.support import assert_same_bits, with_memory
@@ -192,3 +193,12 @@ def test_a_tile_that_keeps_raising_errors_is_retired_and_stops_nothing(fault):
         assert list(dev.self_test()) == [1]
         dev.reset()
         assert_same_bits(product(), expected)
+
+
+def test_waiting_for_the_wipe_is_not_a_lack_of_progress(config):
+    with closing(InjectableBackend(config, seed=1)) as chip:
+        chip.write_register(Hub.WATCHDOG.offset, 100)
+        chip.write_memory(0, encode(Sync()))
+        chip.write_register(queue_address(0, Engine.TENSOR, Queue.DOORBELL), 1)
+        chip.wait(2000 + config.l2_bytes // config.word_bytes)
+        assert chip.read_register(Hub.STATUS.offset) == Status.IDLE
