@@ -33,7 +33,7 @@ def spread_flip_flops(verilog, models, ways=256):
 
 @pytest.mark.full
 def test_the_testbench_passes_on_the_ecp5_netlist(tmp_path, monkeypatch):
-    """The netlist is the one that `minimaia synth --config fpga` counts, and the cache holds it for both."""
+    """The netlist is the one that `minimaia synth --config fpga` counts."""
     icarus.put_on_path(monkeypatch)
     files = exported_files(PRESETS["fpga"])
     chip = files.pop(f"{TOP}.v").removeprefix(opening_comment(PRESETS["fpga"]))
