@@ -69,8 +69,14 @@ def _announce_death(rank: int) -> None:
     """Have a shell name this rank if it dies, even by SIGKILL: mpiexec would give only a process id.
 
     The shell shares the rank's connection to mpiexec, which so learns of the death only after the message.
-    The other ranks' shells are then killed with them, and say nothing.
+    It then sends PMI's abort, as a closed connection does not always make mpiexec end the run. The other
+    ranks' shells are killed with them, and say nothing.
     """
-    command = ["sh", "-c", 'trap "" INT TERM; read line || echo "$0" >&2', f"minimaia: rank {rank} died"]
-    shell = subprocess.Popen(command, stdin=subprocess.PIPE, close_fds=False)
+    script = 'trap "" INT TERM; read line || { echo "$0" >&2; echo cmd=abort exitcode=1; }'
+    shell = subprocess.Popen(
+        ["sh", "-c", script, f"minimaia: rank {rank} died"],
+        stdin=subprocess.PIPE,
+        stdout=int(os.environ.get("PMI_FD", subprocess.DEVNULL)),
+        close_fds=False,
+    )
     atexit.register(shell.communicate, b"\n")
