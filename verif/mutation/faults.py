@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 from amaranth import Cat, Const, Fragment, Module, Mux, ResetSignal, Signal, Value
 from amaranth.hdl import ValueCastable
+from amaranth.hdl._xfrm import LHSMaskCollector
 
 _OPERATIONS = {
     **{"&": operator.and_, "|": operator.or_, "^": operator.xor, "~": operator.invert},
@@ -164,11 +165,17 @@ class Hooks:
             type(each) for each in fragment.origins or () if type(each).__module__.startswith("minimaia_hw")
         ]
         for domain in sorted(fragment.statements.keys() - {"comb"}) if owners else ():
-            for signal, site in _registers(owners[-1], fragment.statements[domain]._lhs_signals()):
+            driven = LHSMaskCollector()  # A signal's other bits may be combinational.
+            driven.visit_stmt(fragment.statements[domain])
+            for signal, site in _registers(owners[-1], driven.lhs):
                 if (on := self._switch(site, "no reset")) is not None:
                     signal._reset_less, m = True, Module()
                     with m.If(ResetSignal(domain) & ~on):
-                        m.d.sync += signal.eq(signal.init)
+                        m.d.sync += [
+                            signal[start:stop].eq(signal.init >> start)
+                            for each, start, stop in driven.chunks()
+                            if each is signal
+                        ]
                     fragment.add_statements(domain, Fragment.get(m, None).statements["sync"])
         for child, *_ in fragment.subfragments:
             self._resets(child)
