@@ -83,6 +83,17 @@ async def short_rows_and_rows_about_a_burst_long_move_at_every_alignment(dut):
 
 
 @cocotb.test()
+async def a_fill_waits_only_for_fills_of_another_pattern(dut):
+    bench = await start(dut)
+    unit, taken = channel(bench), []
+    for patterns in ([7] * 8, range(8)):
+        began = bench.cycle
+        await unit.run([dma(64 * n, 64 * n, 4, mode=DmaMode.FILL, value=x) for n, x in enumerate(patterns)])
+        taken.append(bench.cycle - began)
+    assert taken[0] < taken[1]
+
+
+@cocotb.test()
 async def blocks_about_a_square_in_size_are_transposed(dut):
     bench = await start(dut)
     unit, bodies = channel(bench, 0.1), []

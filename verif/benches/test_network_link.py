@@ -285,10 +285,11 @@ async def an_overloaded_port_drops_frames_but_starves_neither_the_chip_nor_its_i
         arriving.append(packet)
     await bench.cycles(1500)
     before = len(cables[0].frames)
-    own = build_frame(world.key, *world.send(0, 0), 1, world.generation)
+    own = [build_frame(world.key, *world.send(0, 0), sequence, world.generation) for sequence in (1, 2)]
     await world.settle(limit=200_000)
-    assert 8 <= cables[0].frames.index(own) - before <= 11
-    cables[0].frames.remove(own)
+    first, second = map(cables[0].frames.index, own)
+    assert 8 <= first - before <= 11 and len(cables[0].frames[first + 1 : second]) == 8
+    del cables[0].frames[second], cables[0].frames[first]
     assert set(cables[0].frames) < set(offered) and len(set(cables[0].frames)) == world.counts["forwarded"]
     assert world.counts["forwarded"] + world.counts["dropped"] == len(offered)
     assert sorted(world.packets) == sorted(arriving)

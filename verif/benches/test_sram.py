@@ -181,6 +181,24 @@ async def ports_on_one_bank_share_it_equally(dut):
 
 
 @cocotb.test()
+async def nothing_under_way_is_answered_after_one_cycle_of_reset(dut):
+    bench = await start(dut)
+    ports, requests = bench.ports, [port.request for port in bench.ports.reads + bench.ports.writes]
+    answers = [port.response.valid for port in ports.reads] + [port.done for port in ports.writes]
+    for index, request in enumerate(requests):
+        request.payload.set({"word": 0} | ({"end": 1} if index >= READERS else {}))
+        request.valid.set(1)
+        await bench.until(answers[index].bits, "the first answer")
+        request.valid.set(0)
+        dut.rst.value = 1
+        await bench.cycles(1)
+        dut.rst.value = 0
+        for _ in range(10):
+            await bench.cycles(1)
+            assert not any(answer.bits() for answer in answers), f"port {index}"
+
+
+@cocotb.test()
 @cocotb.parametrize(last=[False, True])
 async def a_word_out_of_range_faults_its_own_port_and_touches_nothing(dut, last):
     bench = await start(dut)

@@ -218,6 +218,18 @@ async def an_ack_with_no_news_changes_nothing(dut):
 
 
 @cocotb.test()
+async def a_late_refusal_of_a_write_that_has_landed_is_no_fault(dut):
+    bench, world, chip = await alone(dut, timeout=1 << 20)
+    chip.commands += [Send(PEER, 0, 0, 4)] * 2
+    await bench.until(lambda: len(chip.sent) == 2, "the writes")
+    first, second = chip.sent
+    for frame in (ack(first, 0, bitmap=0b10), ack(second, 0, refused=1), ack(second, 2)):
+        chip.take(frame)
+        await world.settle()
+    assert (chip.done, chip.fault) == (2, None)
+
+
+@cocotb.test()
 async def a_packet_that_asked_for_no_ack_is_resent_in_the_end(dut):
     """Its successor is acknowledged by an ACK that answers an earlier write, so no ACK shows it lost."""
     bench, _, chip = await alone(dut, timeout=1500)

@@ -184,7 +184,11 @@ def routes(hooks, drawn):
             chip,
         ],
         "sync": [bench("sync"), chip],
-        "control": [*map(bench, ("control_counters", "control", "hub_registers")), chip, profiled],
+        "control": [
+            *map(bench, ("control_counters", "control_stalls", "control", "hub_registers")),
+            chip,
+            profiled,
+        ],
         "top": [chip, profiled],
         "guard": [chip, protected],
         "noc": [bench("noc_router"), bench("noc_interface"), chip],
