@@ -36,13 +36,13 @@ def give(semaphore, amount=1, **fields):
 
 
 class Rig:
-    def __init__(self, backend, ring_log2=8):
+    def __init__(self, backend, ring_log2=8, *, soft_reset=True):
         self.backend = backend
         self.ring_log2 = ring_log2
-        self.reset()
+        self.reset(soft_reset=soft_reset)
 
-    def reset(self):
-        self.backend.write_register(Hub.RESET.offset, 1)
+    def reset(self, *, soft_reset=True):
+        self.backend.write_register(Hub.RESET.offset, int(soft_reset))
         self.backend.write_register(Hub.IRQ_ENABLE.offset, Status.IDLE | Status.STALLED | Status.FAULT)
         assert self.run() == Status.IDLE
         self.pushed = dict.fromkeys(Engine, 0)

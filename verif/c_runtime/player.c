@@ -16,7 +16,7 @@
 #define SIMULATED_BYTES (1u << 20)
 #define FILE_ROOM 0x10000u
 
-static int64_t (*mm_open)(void **, uint32_t, uint64_t, int, int, int, void *, int, int, int, char *);
+static int64_t (*mm_open)(void **, uint32_t, uint64_t, int, int, int, void *, int, int, int, int, char *);
 static int64_t (*mm_close)(void *), (*mm_run)(void *, uint64_t), (*mm_read)(void *, uint32_t);
 static int64_t (*mm_write)(void *, uint32_t, uint32_t), (*mm_inject_fault)(void *, uint64_t, uint64_t, _Bool);
 static void (*mm_clear_faults)(void *);
@@ -134,7 +134,7 @@ int main(int count, char **arguments) {
     FIND(mm_inject_fault), FIND(mm_clear_faults), FIND(mm_memory);
     platform.bus_address = (uint32_t)strtoul(arguments[2], NULL, 0);
     platform.memory_bytes = (uint32_t)atoi(arguments[3]), platform.ring_slots = (uint32_t)atoi(arguments[4]);
-    checked(mm_open(&chip, platform.bus_address, SIMULATED_BYTES, 8, 40, atoi(arguments[5]), NULL, 0, 7, 1, NULL));
+    checked(mm_open(&chip, platform.bus_address, SIMULATED_BYTES, 8, 40, atoi(arguments[5]), NULL, 0, 7, 16, 1, NULL));
 
     const int in_place = !strcmp(arguments[6], "in_place");
     uint8_t *allocation = malloc(in_place * FILE_ROOM + platform.memory_bytes), *file = NULL;

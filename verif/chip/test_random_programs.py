@@ -97,6 +97,7 @@ def check(rng, config, programs):
         spent = np.array([[rtl.get(engine, counter) for counter in CYCLE_COUNTERS] for engine in Engine])
         assert (spent.sum(axis=1) == cycles).all()
         assert spent.sum(axis=0).all(), "a cause of stalls was never counted"
+        assert 0 < rtl.backend.read_register(registers.tile_address(0, Tile.BANK_CONFLICTS)) < cycles
         working = [counter not in (Queue.SEMAPHORE_STALLS, Queue.EMPTY_CYCLES) for counter in CYCLE_COUNTERS]
         assert spent[:, working].sum() > cycles, "the engines took turns"
         rtl.backend.close()

@@ -1,18 +1,11 @@
-"""A soft reset at any moment leaves a chip that is as good as new, and a new chip needs none."""
-
-from contextlib import closing
-from dataclasses import replace
+"""A soft reset at any moment leaves a chip that is as good as new."""
 
 import numpy as np
-import pytest
 
-from minimaia_hw.spec import registers
-from minimaia_hw.spec.commands import Engine, LoadProgram, Sync, encode
+from minimaia_hw.spec.commands import Engine, LoadProgram, Sync
 from minimaia_hw.spec.registers import Fault, Hub, Queue, Status
-from minimaia_sim.rtl import RtlBackend
 from verif import commands
 from verif.rig import IN, OUT, RINGS, TENSOR, VECTOR, dma, give, reach
-from verif.system.support import MESHES
 
 READS = range(1024, 4096)
 SRAM = 10 << 10
@@ -97,22 +90,3 @@ def test_a_fault_in_one_engine_stops_the_others_and_a_reset_frees_them_all(sized
             launch(rig, image, program)
             results.append(finish(rig))
         assert np.array_equal(*results), f"{seed=}, {engine!r}"
-
-
-@pytest.mark.parametrize("name", ["3x1"])
-@pytest.mark.parametrize("attempt", range(8))
-def test_a_mesh_that_powers_up_with_random_bits_needs_no_soft_reset(name, attempt, rng):
-    """One would hide a register that `rst` misses, and half of all chips power up in one, so several try.
-
-    Every queue signals every node, from one ring.
-    """
-    config = replace(MESHES[name], memory_mib=1)
-    nodes = range(config.nodes)
-    with closing(RtlBackend(config, seed=int(rng.integers(2**30)) + attempt)) as chip:
-        chip.write_memory(0, encode(Sync(), (), (give(3, nodes=(1 << config.nodes) - 1),)))
-        for queue in config.queues:
-            chip.write_register(registers.queue_address(*queue, Queue.DOORBELL), 1)
-        chip.wait(2000 + config.l2_bytes // config.word_bytes)  # The RAMs are wiped first.
-        assert chip.read_register(Hub.STATUS.offset) == Status.IDLE
-        counts = [chip.read_register(registers.semaphore_address(node, 3)) for node in nodes]
-        assert counts == [len(config.queues) for _ in nodes]

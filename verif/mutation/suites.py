@@ -159,13 +159,13 @@ def routes(hooks, drawn):
     """The suites for each block of `drawn`, cheapest first."""
     benches = {}
     lone = [mutant for block, mutants in drawn.items() if block not in ON_TOP for mutant in mutants]
-    files = "chip/watchdog chip/random_programs chip/activity chip/address chip/faults chip/reset"
-    chip = WholeChip(hooks, lone, "fpga", files)
+    files = "chip/watchdog chip/power_on chip/random_programs chip/activity chip/address chip/faults"
+    chip = WholeChip(hooks, lone, "fpga", f"{files} chip/reset")
     profiled = WholeChip(hooks, lone, "tile", "profiler/profile profiler/trace")
     protected = WholeChip(hooks, [*lone, *drawn[ECC]], PROTECTED, "protection/ecc protection/parity")
 
     def bench(name, preset="fpga", **options):
-        suite = Bench(hooks, [*lone, *drawn[NETWORK]], name, preset, **options)
+        suite = Bench(hooks, [*lone, *drawn[MESH], *drawn[NETWORK]], name, preset, **options)
         return benches.setdefault(str(suite), suite)
 
     conversions = [bench("dma_dequantise"), bench("dma_quantise")]
@@ -205,7 +205,7 @@ def routes(hooks, drawn):
             bench("tensor", "mx"),
         ],
         "vector": [*map(bench, ("vector_fma", "vector_alu", "vector")), chip, bench("vector", "tile")],
-        MESH: [WholeChip(hooks, drawn[MESH], SMALL_MESH, "chip/reset chip/mesh")],
+        MESH: [bench("sync_messenger"), WholeChip(hooks, drawn[MESH], SMALL_MESH, "chip/power_on chip/mesh")],
         ECC: [protected],
         NETWORK: [
             bench("network_mac"),

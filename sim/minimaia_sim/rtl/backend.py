@@ -25,7 +25,7 @@ _EVENT = struct.Struct("Q16s16s")
 _DRAM_COUNTS = struct.Struct(f"{len(DramCounts._fields)}Q")
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "mm_error": (c_char_p,),
-    "mm_open": (c_int64, c_void_p, c_uint32, c_uint64, *[c_int] * 3, c_char_p, *[c_int] * 3, c_char_p),
+    "mm_open": (c_int64, c_void_p, c_uint32, c_uint64, *[c_int] * 3, c_char_p, *[c_int] * 4, c_char_p),
     "mm_close": (c_int64, c_void_p),
     "mm_run": (c_int64, c_void_p, c_uint64),
     "mm_read": (c_int64, c_void_p, c_uint32),
@@ -51,6 +51,7 @@ class RtlBackend:
 
     timed = True
     _harness = build.ORDINARY
+    _reset_cycles = 16
 
     def __init__(
         self, config: Config, *, waves: Path | None = None, seed: int | None = None, threads: int = 0
@@ -76,6 +77,7 @@ class RtlBackend:
                 struct.pack(f"{len(dram)}i", *dram) if dram else None,
                 dram.channels(config.memory_bytes_per_cycle) if dram else 0,
                 0 if seed is None else int(seed) % (2**31 - 1) + 1,
+                self._reset_cycles,
                 threads,
                 None if waves is None else os.fsencode(waves),
             )

@@ -23,7 +23,6 @@ void vl_fatal(const char* file, int line, const char*, const char* message) {
 
 namespace {
 
-constexpr int RESET_CYCLES = 16;
 constexpr int REGISTER_TIMEOUT = 10000;
 constexpr int HALF_PERIOD_NS = 10;
 
@@ -59,8 +58,9 @@ struct Event {
 class Simulation {
 public:
     Simulation(uint32_t base, uint64_t size, int bytes_per_cycle, int latency, int bursts, const DramSpec* dram,
-               int channels, int seed, int threads, const char* waves)
-        : context(seed),
+               int channels, int seed, int reset_cycles, int threads, const char* waves)
+        : reset_cycles(reset_cycles),
+          context(seed),
           pages(size),
           memory(static_cast<uint8_t*>(pages.start), base, size, bytes_per_cycle, latency, bursts, dram, channels),
           mesh_(context, threads) {
@@ -77,7 +77,7 @@ public:
         top_.rst = 1;
         top_.clk = 0;
         top_.eval();
-        for (int i = 0; i < RESET_CYCLES; ++i) clock();
+        for (int i = 0; i < reset_cycles; ++i) clock();
         top_.rst = 0;
         clock();
     }
@@ -130,6 +130,7 @@ public:
         fail("write", address, "got no answer in " + std::to_string(REGISTER_TIMEOUT) + " cycles");
     }
 
+    const int reset_cycles;
     Context context;
     Pages pages;
     Memory memory;
@@ -212,7 +213,7 @@ private:
 #endif
 #ifdef INJECTABLE
 public:
-    Injector injector{top_, -RESET_CYCLES - 1};
+    Injector injector{top_, -reset_cycles - 1};
 #endif
 };
 
@@ -243,9 +244,10 @@ extern "C" {
 const char* mm_error() { return last_error.c_str(); }
 
 int64_t mm_open(Simulation** s, uint32_t base, uint64_t size, int bytes_per_cycle, int latency, int bursts,
-                const DramSpec* dram, int channels, int seed, int threads, const char* waves) {
+                const DramSpec* dram, int channels, int seed, int reset_cycles, int threads, const char* waves) {
     return guarded(nullptr, [&] {
-        *s = new Simulation(base, size, bytes_per_cycle, latency, bursts, dram, channels, seed, threads, waves);
+        *s = new Simulation(base, size, bytes_per_cycle, latency, bursts, dram, channels, seed, reset_cycles,
+                            threads, waves);
         return 0;
     });
 }

@@ -1,0 +1,76 @@
+"""One cycle of `rst` makes a chip of random bits behave as one of zeros does.
+
+A soft reset, or a longer `rst`, would hide a register that it misses.
+"""
+
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from minimaia_hw.spec import registers
+from minimaia_hw.spec.commands import Sync, encode
+from minimaia_hw.spec.config import SEMAPHORES
+from minimaia_hw.spec.registers import Hub, Queue, Status, Tile, registers_of
+from minimaia_sim.rtl import RtlBackend
+from verif.chip.test_reset import finish, launch, short_program
+from verif.rig import Rig, give
+from verif.system.support import MESHES
+
+CHIPS = 8
+
+
+class BrieflyReset(RtlBackend):
+    _reset_cycles = 1
+
+
+def read_all(chip, config):
+    """Every register that can be read, by its address."""
+    nodes = range(config.nodes)
+    addresses = [each.offset for each in registers_of(Hub).values()]
+    addresses += [registers.tile_address(n, each) for n in nodes for each in registers_of(Tile).values()]
+    addresses += [
+        registers.queue_address(*queue, each)
+        for queue in config.queues
+        for each in registers_of(Queue).values()
+    ]
+    addresses += [registers.semaphore_address(n, index) for n in nodes for index in range(SEMAPHORES)]
+    return {hex(address): chip.read_register(address) for address in addresses}
+
+
+def check(config, rng, work):
+    def observe(seed):
+        with closing(BrieflyReset(config, seed=seed)) as chip:
+            chip.wait(2000 + config.l2_bytes // config.word_bytes)  # The RAMs are wiped first.
+            return read_all(chip, config), work(chip), read_all(chip, config)
+
+    expected = observe(None)
+    for seed in rng.integers(2**31, size=CHIPS):
+        for actual, wanted in zip(observe(seed), expected, strict=True):
+            assert actual == wanted, f"{seed=}"
+
+
+def test_a_tile_gives_the_same_bits_and_counts(sized, rng):
+    image, program = short_program(rng, sized)
+
+    def work(chip):
+        launch(rig := Rig(chip, soft_reset=False), image, program)
+        return hash(finish(rig).tobytes())
+
+    check(sized, rng, work)
+
+
+@pytest.mark.parametrize("name", ["3x1"])
+def test_in_a_mesh_every_queue_signals_every_node(name, rng):
+    config = replace(MESHES[name], memory_mib=1)
+
+    def work(chip):
+        chip.write_memory(0, encode(Sync(), (), (give(3, nodes=(1 << config.nodes) - 1),)))
+        for queue in config.queues:
+            chip.write_register(registers.queue_address(*queue, Queue.DOORBELL), 1)
+        chip.wait(2000)
+        assert chip.read_register(Hub.STATUS.offset) == Status.IDLE
+        counts = {chip.read_register(registers.semaphore_address(n, 3)) for n in range(config.nodes)}
+        assert counts == {len(config.queues)}
+
+    check(config, rng, work)
