@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from minimaia.aten.lowerings import LOWERINGS
-from verif.torch_backend.tolerances import ENTRIES
+from verif.torch_backend.tolerances import ENTRIES, ONLY_FP32
 
 ROOT = Path(__file__).parents[2]
 WITHOUT_SAMPLES = {
@@ -72,7 +72,8 @@ def test_some_samples_of_every_entry():
 )
 def test_every_sample(mode, dtype):
     result = run_samples("--mode", mode, "--dtype", dtype)
-    assert names(LOWERINGS) - names(result["lowerings"]) <= WITHOUT_SAMPLES
+    not_run = set() if dtype == "float32" else set(ONLY_FP32)
+    assert names(LOWERINGS) - names(result["lowerings"]) <= WITHOUT_SAMPLES | not_run
 
 
 @pytest.mark.parametrize("options", ["--mode eager --variant gradient", "--mode graph"])
