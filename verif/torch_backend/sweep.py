@@ -162,8 +162,8 @@ def failure(name, function, operands, mode, gradient, tolerance):
         try:
             compare(got, want, tolerance)
         except AssertionError:
-            # The sample may magnify the rounding of factors, or have ties, whose order PyTorch leaves open.
-            with RoundedFactors(), StableOrder(), sdpa_kernel(SDPBackend.MATH):
+            # The sample may magnify a rounding, or have ties, whose order PyTorch leaves open.
+            with RoundedFactors(), WidePositions(), StableOrder(), sdpa_kernel(SDPBackend.MATH):
                 compare(got, run(on_cpu), tolerance)
     except Exception as error:
         if mode == "compiled":
@@ -189,6 +189,15 @@ class RoundedFactors(TorchDispatchMode):
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         if func.overloadpacket in PRODUCTS:
             args = *args[:-2], *(x.bfloat16().to(x.dtype) for x in args[-2:])
+        return func(*args, **kwargs or {})
+
+
+class WidePositions(TorchDispatchMode):
+    """The CPU finds a pixel or a bin in 16 bits, and may pick its neighbour. The device does so in FP32."""
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func.overloadpacket in packets("grid_sampler_2d grid_sampler_3d histc") and args[0].itemsize == 2:
+            return func(*mapped(args, torch.Tensor, torch.Tensor.float), **kwargs or {}).to(args[0].dtype)
         return func(*args, **kwargs or {})
 
 
