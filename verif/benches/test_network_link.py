@@ -1,5 +1,6 @@
 """`LinkLayer`, against frames that `cryptography` and scapy build and check."""
 
+import zlib
 from dataclasses import replace
 from itertools import pairwise
 
@@ -211,9 +212,9 @@ async def it_stops_after_its_last_nonce(dut):
 async def routes_read_back_and_a_reset_clears_them_at_once(dut):
     bench = await start(dut)
     world, chips, lookup = World(bench), bench.options["chips"], bench.ports.transport.lookup
-    for _ in range(3):
+    for count in (30, 30, 3):
         await reset(bench)
-        named = [0, chips - 1, chips, 0x8001, *bench.random.choices(range(chips), k=30)]
+        named = [0, chips - 1, chips, 0x8001, *bench.random.choices(range(chips), k=count)]
         routes = {chip: bench.random.choice([None, *ports_of(bench), 6]) for chip in named}
         await world.route(routes)
         for chip in {*range(64), *named, *(chip ^ 1 for chip in named)}:
@@ -250,6 +251,18 @@ async def frames_for_other_chips_pass_unchanged_among_our_own(dut):
     assert sorted(world.packets) == sorted(ours)
     assert world.counts == dict.fromkeys(("frames", "received", "forwarded", "dropped"), len(passing))
     DROPPED.hit("no route")
+
+
+@cocotb.test()
+async def a_frame_for_no_chip_is_not_passed_on(dut):
+    _, world, cables = await begin(dut)
+    await world.route({10: 0})
+    for place in range(4):
+        frame = bytearray(world.frame(0, destination=10)[0][:-4])
+        frame[place] ^= 0x10
+        cables[0].send(frame + zlib.crc32(frame).to_bytes(4, "little"))
+    await world.settle()
+    assert (cables[0].frames, world.counts) == ([], {"rejected": 4})
 
 
 @cocotb.test()

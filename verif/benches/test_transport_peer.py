@@ -261,6 +261,8 @@ async def losses_halve_the_window_once_a_round_trip_and_acks_widen_it(dut):
     assert numbers == [28, 29, 30, *range(32, 45)]
     numbers, urgent = await burst(ack(chip.sent[-1], 45))
     assert (numbers, urgent) == (list(range(45, 62)), [52, 60, 61])
+    numbers, _ = await burst(ack(chip.sent[-1], 60, bitmap=0b10))
+    assert numbers == [60, *range(62, 70)]
 
 
 @cocotb.test()
@@ -309,9 +311,14 @@ async def a_bad_send_faults_and_sends_nothing(dut, send, cause, detail):
     bench, world, chip = await alone(dut)
     world.expects_fault = True
     del chip.routes[9]
+    earlier = 0 if cause == Fault.SRAM_RANGE else 13  # With these, the owner is all ones.
+    for number in range(1, earlier + 1):
+        chip.commands.append(Send(PEER, 0, 0, 0))
+        await bench.until(lambda number=number: len(chip.sent) == number, "the write")
+        chip.take(ack(chip.sent[-1], number))
     chip.commands += [Send(2, L2_BYTES - 4, 0, 4), Send(3, L2_BYTES + 4, 0, 0), send]
     await bench.until(lambda: chip.fault, "a fault", 300)
     FAULTS.hit(chip.fault.cause)
     await bench.cycles(200)
-    assert chip.fault == {"cause": cause, "owner": 2, "detail": detail}
-    assert [frame.header.destination for frame in chip.sent] == [2, 3]
+    assert chip.fault == {"cause": cause, "owner": earlier + 2, "detail": detail}
+    assert [frame.header.destination for frame in chip.sent[earlier:]] == [2, 3]

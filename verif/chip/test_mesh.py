@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -159,12 +160,12 @@ def test_faults_are_the_same_and_a_reset_recovers(mesh, rigs):
     for absent in (1 << node for node in range(mesh.nodes, 17)):
         cases += [((1, engine, dma(0, 0, 8, node=absent)), Fault.BAD_COMMAND, None) for engine in (IN, OUT)]
         cases.append(((1, TENSOR, Sync(), give(3, nodes=absent)), Fault.BAD_COMMAND, None))
-    for command, cause, detail in cases:
+    for (command, cause, detail), number in zip(cases, cycle([15, 16])):
         for rig in rigs:
             rig.backend.write_register(registers.semaphore_address(1, 7), 0xFFFE)
-            assert rig.run([(*command[:2], Sync()), command]) == Status.FAULT, command
+            assert rig.run([(*command[:2], Sync())] * number + [command]) == Status.FAULT, command
             ((queue, fault),) = rig.faults().items()
-            assert (queue, fault[:2]) == (command[:2], (cause, 1))
+            assert (queue, fault[:2]) == (command[:2], (cause, number))
             assert detail in (None, fault[2])
             rig.reset()
     for rig in rigs:

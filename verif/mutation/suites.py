@@ -192,7 +192,7 @@ def routes(hooks, drawn):
         "top": [chip, profiled],
         "guard": [chip, protected],
         "noc": [bench("noc_router"), bench("noc_interface"), chip],
-        "hub": [bench("hub_registers"), bench("hub_memory"), chip, protected],
+        "hub": [bench("hub_registers"), bench("hub_memory"), chip, protected, profiled],
         "dma": [*channels, bench("dma_expand"), *conversions, chip, *on_tile],
         "mx": [bench("tensor_decoder"), *conversions, chip, *on_tile],
         # On `fpga` the array has one row of cells, and the lanes hold one row of data.

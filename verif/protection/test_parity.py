@@ -9,9 +9,10 @@ import pytest
 
 import minimaia as mm
 from minimaia_hw.spec.commands import Engine, Sync, encode
-from minimaia_hw.spec.registers import SCRUB_PERIOD, Hub, Queue, Status, queue_address
+from minimaia_hw.spec.registers import SCRUB_PERIOD, Hub, Queue, Status, Tile, queue_address, tile_address
 from minimaia_sim.rtl import InjectableBackend
 from verif.protection.conftest import CONFIGS
+from verif.rig import TENSOR, Rig, reach
 from verif.system.support import assert_same_bits, with_memory
 
 NOT_TRIED = r"\.sram\.|\.accumulators\d|counters\.m_totals|_parit|preloader"
@@ -202,3 +203,14 @@ def test_waiting_for_the_wipe_is_not_a_lack_of_progress(config):
         chip.write_register(queue_address(0, Engine.TENSOR, Queue.DOORBELL), 1)
         chip.wait(2000 + config.l2_bytes // config.word_bytes)
         assert chip.read_register(Hub.STATUS.offset) == Status.IDLE
+
+
+@pytest.mark.parametrize("semaphore", [4, 5])
+def test_both_waits_of_a_command_are_checked(semaphore):
+    with opened(CONFIGS["1x2"]) as (_, backend):
+        rig = Rig(backend)
+        rig.do(TENSOR, Sync())
+        backend.flip("tile0.semaphores.m_counts", 9, row=semaphore)
+        rig.push(TENSOR, Sync(), reach(4, 0), reach(5, 0))
+        rig.run()
+        assert backend.read_register(tile_address(0, Tile.UNCORRECTABLE))
