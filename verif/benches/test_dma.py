@@ -94,6 +94,14 @@ async def a_fill_waits_only_for_fills_of_another_pattern(dut):
 
 
 @cocotb.test()
+async def a_fill_that_comes_after_a_pause_spoils_no_fill_under_way(dut):
+    bench = await start(dut)
+    unit = channel(bench, 0.7)
+    for _ in range(6):
+        await unit.run([dma(999 * n, 999 * n, 60, mode=DmaMode.FILL, value=n) for n in range(8)])
+
+
+@cocotb.test()
 async def blocks_about_a_square_in_size_are_transposed(dut):
     bench = await start(dut)
     unit, bodies = channel(bench, 0.1), []

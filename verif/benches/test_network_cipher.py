@@ -67,9 +67,7 @@ class Engine:
 
 
 async def load(bench, keys, key):
-    bench.dut.rst.value = 1
-    await bench.cycles(1)
-    bench.dut.rst.value = 0
+    await bench.reset()
     await bench.cycles(1)
     assert not bench.ports.keyed.bits()
     keys.send(key_words(key))

@@ -79,12 +79,6 @@ async def begin(dut, **options):
     return bench, world, world.cables
 
 
-async def reset(bench):
-    bench.dut.rst.value = 1
-    await bench.cycles(1)
-    bench.dut.rst.value = 0
-
-
 @cocotb.test()
 @cocotb.parametrize((("idle", "backpressure"), [(0.0, 0.0), (0.5, 0.5)]))
 async def packets_cross_both_ways_on_all_ports(dut, idle, backpressure):
@@ -168,7 +162,7 @@ async def nothing_is_sent_or_taken_without_a_key_and_a_reset_erases_it(dut):
     world.send(0, MOST_PAYLOAD)
     cables[0].send(world.frame(MOST_PAYLOAD)[0])
     await bench.cycles(600)
-    await reset(bench)
+    await bench.reset()
     await world.settle()
     assert len(cables[0].frames.pop()) < 300
     world.counts.clear()
@@ -213,7 +207,7 @@ async def routes_read_back_and_a_reset_clears_them_at_once(dut):
     bench = await start(dut)
     world, chips, lookup = World(bench), bench.options["chips"], bench.ports.transport.lookup
     for count in (30, 30, 3):
-        await reset(bench)
+        await bench.reset()
         named = [0, chips - 1, chips, 0x8001, *bench.random.choices(range(chips), k=count)]
         routes = {chip: bench.random.choice([None, *ports_of(bench), 6]) for chip in named}
         await world.route(routes)

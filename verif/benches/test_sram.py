@@ -190,9 +190,7 @@ async def nothing_under_way_is_answered_after_one_cycle_of_reset(dut):
         request.valid.set(1)
         await bench.until(answers[index].bits, "the first answer")
         request.valid.set(0)
-        dut.rst.value = 1
-        await bench.cycles(1)
-        dut.rst.value = 0
+        await bench.reset()
         for _ in range(10):
             await bench.cycles(1)
             assert not any(answer.bits() for answer in answers), f"port {index}"

@@ -142,9 +142,7 @@ async def every_register_is_zero_after_rst(dut):
     host = Host(bench, 0)
     for register in SETTINGS:
         await host.access(register.offset, 0xFFFF_FFFF)
-    dut.rst.value = 1
-    await bench.cycles(1)
-    dut.rst.value = 0
+    await bench.reset()
     assert not any([await host.access(at) for at in range(0, 0x100, 4)])
 
 

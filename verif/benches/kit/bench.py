@@ -82,6 +82,12 @@ class Bench:
         end = self.cycle + count
         await self.until(lambda: self.cycle >= end, "time to pass", count + 1)
 
+    async def reset(self):
+        """Raise `rst` for one cycle."""
+        self.dut.rst.value = 1
+        await self.cycles(1)
+        self.dut.rst.value = 0
+
     def stalls(self, share):
         """Whether to stall in each cycle: about `share` of them, in spells that fill and drain queues."""
         chance = self.random.random
