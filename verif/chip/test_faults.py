@@ -23,8 +23,8 @@ INDICES = [1, -1, 10]
 INDICES_AT = 8 * len(CODE)
 
 
-def prepare(rig, config):
-    """Known bytes everywhere that is watched, and a history in every queue. Returns SRAM's ends."""
+def prepare(rig, config, history):
+    """Known bytes in all that is watched, and `history` commands in every queue. Returns SRAM's ends."""
     noise = np.random.default_rng(0).bytes(2 * EDGE)
     tables = np.uint64([pack(each) for each in CODE]).tobytes() + np.int32(INDICES).tobytes()
     ends = tables + noise[len(tables) : EDGE], noise[EDGE:]
@@ -33,7 +33,7 @@ def prepare(rig, config):
     rig.put(config.sram_bytes - EDGE, ends[1])
     rig.do(VECTOR, LoadProgram(count=len(CODE)))
     for engine in Engine:
-        for _ in range(17):  # Past the count at which a command's owner wraps.
+        while rig.pushed[engine] < history:
             rig.push(engine, Sync(), overlap=True, ring=False)
     rig.ring()
     assert rig.run() == Status.IDLE
@@ -53,12 +53,18 @@ def outcome(rig, engine, command):
 
 @pytest.fixture
 def check(sized, rtl, model):
-    def check(engine, command, cause, *, sram=0, memory=range(0), bus=None):
+    def check(*case, **allowed):
+        for history in (15, 16):  # The command's owner is all ones, and then wraps.
+            check_after(history, *case, **allowed)
+
+    def check_after(history, engine, command, cause, *, sram=0, memory=range(0), bus=None):
         """The command may write only the last `sram` bytes of SRAM and the addresses in `memory`."""
         reports = []
         for rig in (model, rtl):
-            ends, number = prepare(rig, sized), rig.pushed[engine]
+            ends, number = prepare(rig, sized, history), rig.pushed[engine]
             if bus:
+                for period in (0, 500):  # From a tick: one just before a burst would make it NO_PROGRESS.
+                    rig.backend.write_register(Hub.WATCHDOG.offset, period)
                 rig.backend.inject_bus_fault(*bus(number))
             before = bytearray(rig.backend.read_memory(0, sized.memory_bytes))
             status, queues, signalled = outcome(rig, engine, command)
@@ -148,7 +154,7 @@ def test_accesses_past_the_end_of_sram(check, sized):
 
 def test_the_last_byte_of_each_memory_is_in_range(sized, rtl):
     end = sized.sram_bytes
-    prepare(rtl, sized)
+    prepare(rtl, sized, 0)
     rtl.do(IN, dma(LIMIT - 12, end - 12, 3))
     rtl.do(OUT, dma(LIMIT - 17, end - 12, 3, memory_format=11))
     rtl.do(TENSOR, replace(MATMUL, a_address=end - 17, a_format=11, b_address=end - 4, c_address=end - 4))
@@ -163,8 +169,7 @@ def test_accesses_past_the_last_page(check, sized):
 
 
 @pytest.mark.parametrize(("kind", "cause"), [("slverr", Fault.BUS_ERROR), ("silent", Fault.BUS_TIMEOUT)])
-def test_bus_faults_in_transfers_and_fetches(check, sized, rtl, kind, cause):
-    rtl.backend.write_register(Hub.WATCHDOG.offset, 500)
+def test_bus_faults_in_transfers_and_fetches(check, sized, kind, cause):
     check(IN, [dma(4032, sized.sram_bytes - 128, 32)], cause, sram=128, bus=lambda _: (4096, 64, kind))
     written = range(4032, 4096 if kind == "slverr" else 4160)  # A write that was held back lands late.
     check(OUT, [dma(4032, 0, 32)], cause, memory=written, bus=lambda _: (4096, 64, kind))

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 from dataclasses import replace
-from itertools import cycle
+from itertools import product
 
 import numpy as np
 import pytest
@@ -160,7 +160,7 @@ def test_faults_are_the_same_and_a_reset_recovers(mesh, rigs):
     for absent in (1 << node for node in range(mesh.nodes, 17)):
         cases += [((1, engine, dma(0, 0, 8, node=absent)), Fault.BAD_COMMAND, None) for engine in (IN, OUT)]
         cases.append(((1, TENSOR, Sync(), give(3, nodes=absent)), Fault.BAD_COMMAND, None))
-    for (command, cause, detail), number in zip(cases, cycle([15, 16])):
+    for (command, cause, detail), number in product(cases, [15, 16]):
         for rig in rigs:
             rig.backend.write_register(registers.semaphore_address(1, 7), 0xFFFE)
             assert rig.run([(*command[:2], Sync())] * number + [command]) == Status.FAULT, command

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -122,12 +123,12 @@ def test_faults_are_the_same_and_a_reset_recovers(ported, rigs):
         ((hub, NETWORK, Sync(), give(3, nodes=2 << hub)), Fault.BAD_COMMAND, None),
         ((hub, NETWORK, Sync(), give(7, 2, nodes=1)), Fault.OVERFLOW, 7),
     ]
-    for command, cause, detail in cases:
+    for (command, cause, detail), number in product(cases, [15, 16]):
         for rig in rigs:
             rig.backend.write_register(registers.semaphore_address(0, 7), 0xFFFE)
-            assert rig.run([(*command[:2], Sync()), command]) == Status.FAULT, command
+            assert rig.run([(*command[:2], Sync())] * number + [command]) == Status.FAULT, command
             ((queue, fault),) = rig.faults().items()
-            assert (queue, fault[:2]) == (command[:2], (cause, 1))
+            assert (queue, fault[:2]) == (command[:2], (cause, number))
             assert detail in (None, fault[2])
             rig.reset()
     for rig in rigs:

@@ -14,7 +14,7 @@ from minimaia_sim.golden import ModelBackend
 from minimaia_sim.rtl import RtlBackend
 from verif import commands
 from verif.rig import IN, OUT, TENSOR, VECTOR, Rig, dma, give, reach
-from verif.system.support import SMALL_NARROW
+from verif.system.support import CONFIGS, SMALL_NARROW
 
 SRAM = 32 << 10
 TABLES = range(0, 2048)
@@ -107,6 +107,11 @@ def check(rng, config, programs):
 @pytest.mark.parametrize("latency", [1, 40, 500])
 def test_presets(rng, preset, latency):
     check(rng, replace(PRESETS[preset], memory_latency=latency), programs=3)
+
+
+@pytest.mark.parametrize("config", [CONFIGS["small"], SMALL_NARROW], ids=["16-byte words", "narrow"])
+def test_other_sizes(rng, config):
+    check(rng, config, programs=4)
 
 
 @pytest.mark.parametrize(
