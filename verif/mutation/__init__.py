@@ -6,6 +6,6 @@ blocks by how many each could have, with at least 4 a block. The logic that only
 same rate, on top of those. Mutants are chosen by a hash of the seed, the file, the expression and the change,
 so an edit elsewhere leaves them alone.
 
-A mutant meets its block's benches on `fpga`, then the tests of `verif/chip/`, and then those that need larger
-hardware. `suites.routes` lists them. With no mutant, every test must pass.
+A mutant meets its block's benches on `fpga`, then the tests of `verif/chip/`, and then those of other sizes
+and of meshes. `suites.routes` lists them. With no mutant, every test must pass.
 """

@@ -2,7 +2,7 @@
 
 import hashlib
 
-SEED, COUNT = 4, 130
+SEED, COUNT = 5, 130
 MESH = "mesh"
 """The block of the logic that only a chip of several tiles has."""
 ECC = "ecc"

@@ -7,11 +7,12 @@ import pytest
 
 from minimaia_hw.spec.config import PRESETS, Config, hardware_only
 from minimaia_sim.rtl import build
-from verif.system.support import MESHES
+from verif.system import support
 
 from .environment import CHIP, VERILOG
 
-CONFIGS = PRESETS | MESHES | {"ported": Config(network_ports=4)}
+CONFIGS = PRESETS | support.CONFIGS | support.MESHES
+CONFIGS |= {"narrow": support.SMALL_NARROW, "ported": Config(network_ports=4)}
 
 
 def _chip(config):

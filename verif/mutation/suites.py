@@ -159,10 +159,19 @@ def routes(hooks, drawn):
     """The suites for each block of `drawn`, cheapest first."""
     benches = {}
     lone = [mutant for block, mutants in drawn.items() if block not in ON_TOP for mutant in mutants]
-    files = "chip/watchdog chip/power_on chip/random_programs chip/activity chip/address chip/faults"
-    chip = WholeChip(hooks, lone, "fpga", f"{files} chip/reset")
-    profiled = WholeChip(hooks, lone, "tile", "profiler/profile profiler/trace")
-    protected = WholeChip(hooks, [*lone, *drawn[ECC]], PROTECTED, "protection/ecc protection/parity")
+    names = "watchdog power_on random_programs activity address faults reset cycles"
+    files = " ".join(f"chip/{name}" for name in names.split())
+    chip = WholeChip(hooks, lone, "fpga", files)
+    meshed = [*lone, *drawn[MESH]]
+    protected = WholeChip(
+        hooks, [*meshed, *drawn[ECC]], PROTECTED, f"{files} protection/ecc protection/parity"
+    )
+    others = [
+        *(WholeChip(hooks, lone, name, files) for name in ("small", "narrow")),
+        WholeChip(hooks, lone, "tile", f"{files} profiler/profile profiler/trace"),
+        WholeChip(hooks, meshed, SMALL_MESH, f"{files} chip/mesh"),
+        protected,
+    ]
 
     def bench(name, preset="fpga", **options):
         suite = Bench(hooks, [*lone, *drawn[MESH], *drawn[NETWORK]], name, preset, **options)
@@ -187,12 +196,9 @@ def routes(hooks, drawn):
         "control": [
             *map(bench, ("control_counters", "control_stalls", "control", "hub_registers")),
             chip,
-            profiled,
         ],
-        "top": [chip, profiled],
-        "guard": [chip, protected],
-        "noc": [bench("noc_router"), bench("noc_interface"), chip],
-        "hub": [bench("hub_registers"), bench("hub_memory"), chip, protected, profiled],
+        "noc": [bench("noc_router"), bench("noc_interface"), chip, bench("noc_interface", "tile")],
+        "hub": [bench("hub_registers"), bench("hub_memory"), chip, bench("hub_memory", "tile")],
         "dma": [*channels, bench("dma_expand"), *conversions, chip, *on_tile],
         "mx": [bench("tensor_decoder"), *conversions, chip, *on_tile],
         # On `fpga` the array has one row of cells, and the lanes hold one row of data.
@@ -205,8 +211,7 @@ def routes(hooks, drawn):
             bench("tensor", "mx"),
         ],
         "vector": [*map(bench, ("vector_fma", "vector_alu", "vector")), chip, bench("vector", "tile")],
-        MESH: [bench("sync_messenger"), WholeChip(hooks, drawn[MESH], SMALL_MESH, "chip/power_on chip/mesh")],
-        ECC: [protected],
+        MESH: [bench("sync_messenger")],
         NETWORK: [
             bench("network_mac"),
             bench("network_cipher", shortest_tag=16),
@@ -214,8 +219,8 @@ def routes(hooks, drawn):
             bench("transport_peer"),
             bench("transport", "tile"),
             bench("transport_nic"),
-            bench("transport_load", "tile", chips=2),
-            WholeChip(hooks, drawn[NETWORK], PORTED, "chip/ports pod/rules pod/pod"),
+            *(bench("transport_load", "tile", chips=chips) for chips in (2, 8)),
+            WholeChip(hooks, drawn[NETWORK], PORTED, f"chip/ports pod/rules {files} pod/pod"),
         ],
     }
-    return {block: table.get(block, [chip]) for block in drawn}
+    return {block: [*table.get(block, [chip]), *others] for block in drawn}
