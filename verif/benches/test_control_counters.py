@@ -6,7 +6,7 @@ from minimaia_hw.control.counters import Counters
 from verif.benches.kit.bench import start
 from verif.benches.kit.coverage import Point
 
-WIDTHS = [9, 3, *[1] * 5]
+WIDTHS = [9, 3, 39, *[1] * 4]
 
 GATHERED = Point(
     "Each counter gains nothing in a turn, and the most that it can", range(len(WIDTHS)), ["none", "most"]

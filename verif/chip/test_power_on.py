@@ -16,12 +16,12 @@ from minimaia_hw.spec.config import SEMAPHORES
 from minimaia_hw.spec.registers import Hub, Network, Queue, Status, Tile, registers_of
 from minimaia_sim.rtl import RtlBackend
 from verif.chip.test_ports import PORTED
-from verif.chip.test_reset import finish, launch, short_program
+from verif.chip.test_random_programs import random_program, run
 from verif.pod.support import on_chips
-from verif.rig import Rig, give
+from verif.rig import give
 from verif.system.support import MESHES, SMALL_NARROW
 
-CHIPS = 24
+CHIPS = 16
 
 
 class BrieflyReset(RtlBackend):
@@ -57,11 +57,10 @@ def check(config, rng, work):
 
 
 def test_a_tile_gives_the_same_bits_and_counts(sized, rng):
-    image, program = short_program(rng, sized)
+    image, program = random_program(rng, sized)
 
     def work(chip):
-        launch(rig := Rig(chip, soft_reset=False), image, program)
-        return hash(finish(rig).tobytes())
+        return hash(run(chip, image, program, soft_reset=False)[0].tobytes())
 
     check(sized, rng, work)
 

@@ -67,8 +67,8 @@ def random_program(rng, config):
     return image, [(*command, bool(rng.random() < 0.8)) for command in queued]
 
 
-def run(backend, image, program):
-    rig = Rig(backend)
+def run(backend, image, program, *, soft_reset=True):
+    rig = Rig(backend, soft_reset=soft_reset)
     backend.write_memory(0, image)
     for *command, overlap in program:
         rig.push(*command, overlap=overlap, ring=False)
