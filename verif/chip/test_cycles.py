@@ -2,6 +2,7 @@
 
 A result's bits do not show a lost cycle, so fixed work has its counts recorded here. If a change moves them
 on purpose, record the new ones, and measure the figures again with `make performance`.
+A numpy that draws other random numbers would move them too.
 """
 
 from contextlib import closing

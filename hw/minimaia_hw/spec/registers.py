@@ -169,7 +169,7 @@ class Hub:
     STATUS = Register(0x14, "r", "Bit 0 idle, 1 stalled on semaphores, 2 fault, 3 resetting")
     IRQ_ENABLE = Register(0x18, "rw", "`irq` is high while `STATUS` and this have a bit in common")
     WATCHDOG = Register(
-        0x1C, "rw", f"Cycles without progress before a fault; 24 bits, {DEFAULT_WATCHDOG} at first"
+        0x1C, "rw", f"Cycles between the watchdog's ticks; 24 bits, {DEFAULT_WATCHDOG} at first"
     )
     MEMORY_PAGES = Register(0x20, "rw", "The size of device memory in units of 4 KiB; 4 GiB at first")
     L2_KIB = Register(0x24, "r", "The hub's SRAM; 0 on a device of one tile and no ports")
