@@ -47,7 +47,8 @@ def read_all(chip, config):
 def check(config, rng, work):
     def observe(seed):
         with closing(BrieflyReset(config, seed=seed)) as chip:
-            chip.wait(2000 + config.l2_bytes // config.word_bytes)  # The RAMs are wiped first.
+            # The RAMs are wiped first.
+            chip.wait(2000 + max(config.sram_bytes, config.l2_bytes) // config.word_bytes)
             return read_all(chip, config), work(chip), read_all(chip, config)
 
     expected = observe(None)

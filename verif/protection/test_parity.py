@@ -201,7 +201,7 @@ def test_waiting_for_the_wipe_is_not_a_lack_of_progress(config):
         chip.write_register(Hub.WATCHDOG.offset, 100)
         chip.write_memory(0, encode(Sync()))
         chip.write_register(queue_address(0, Engine.TENSOR, Queue.DOORBELL), 1)
-        chip.wait(2000 + config.l2_bytes // config.word_bytes)
+        chip.wait(2000 + max(config.sram_bytes, config.l2_bytes) // config.word_bytes)
         assert chip.read_register(Hub.STATUS.offset) == Status.IDLE
 
 
